@@ -283,7 +283,7 @@ def test_label_files_as_people_save_them(labelled, name, content):
     ("name", "content", "message"),
     [
         ("l.txt", "3\n", "1 labels, but the data has 2"),
-        ("l.txt", "a 1.png cat\né2.png dog", "line 1: expected a class number"),
+        ("l.txt", "a 1.png cat\né2.png dog", "no class numbers: only text such as 'a 1.png cat'"),
         ("l.txt", "3\n1.5", "line 2: expected a class number"),
         ("l.csv", "0,a 1.png,3\n1,é2.png,15", "head the right one 'label'"),
         ("l.txt", "a 1.png 3\n", "no label for"),

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from runner.errors import UsageError
 from runner.options import Data
 from runner.validate.data.arrays import ARRAY_SUFFIXES, ArraySamples
+from runner.validate.data.folders import list_files
 from runner.validate.data.images import IMAGE_SUFFIXES, ImageSamples
 from runner.validate.data.parquet import PARQUET_SUFFIX, unpack
 from runner.validate.data.sample import Sample
@@ -30,18 +33,20 @@ class Samples:
         self._generator, self._sizes, self._limit = generator, sizes, data.limit
         if data.limit is not None and data.limit < 1:
             raise UsageError(f"The limit on samples from {data.path} is {data.limit}, and must be at least 1.")
-        files = list_files(data.path, skip=data.labels)
+        path = data.path
         if data.path.suffix.lower() == PARQUET_SUFFIX and data.path.is_file():
             self._unpacked = tempfile.TemporaryDirectory()
+            path = Path(self._unpacked.name)
             rows = data.limit and data.limit * _MOST_ROWS_IN_A_SAMPLE
-            labels = unpack(data.path, Path(self._unpacked.name), generator.inputs, None if data.labels else rows)
-            files, data = list_files(Path(self._unpacked.name), labels), replace(data, labels=data.labels or labels)
+            classes = unpack(data.path, path, generator.inputs, None if data.labels else rows)
+            if classes and not data.labels:
+                data = replace(data, labels=path / "labels.npy")
+                np.save(path / "labels.npy", classes)
+        files = list_files(path, IMAGE_SUFFIXES | ARRAY_SUFFIXES, skip=data.labels)
         images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
         arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
         if images and arrays:
             raise UsageError(f"{data.path} holds both images and arrays, such as {arrays[0].name}. Keep them apart.")
-        if not images and not arrays:
-            raise UsageError(f"{data.path} holds no samples. Expected .npz or .npy files, or images.")
         self._reader = ImageSamples(images, data, generator, sizes) if images else ArraySamples(arrays, data, generator)
 
     def __len__(self) -> int:
@@ -51,23 +56,3 @@ class Samples:
         for number, sample in enumerate(itertools.islice(self._reader, self._limit)):
             feed = self._generator.completed(sample.feed, self._sizes, number)
             yield replace(sample, feed=feed)
-
-
-def list_files(path: Path, skip: Path | None) -> list[Path]:
-    """The file itself or those under the folder, without the labels and what file managers and archivers leave."""
-    if not path.exists():
-        raise UsageError(f"{path} does not exist. Expected a .npz or .npy file, or a folder of those or of images.")
-    if not path.is_dir():
-        return [path]
-    root, labels = path.resolve(), skip and skip.resolve()
-    files = []
-    for file in sorted(path.rglob("*")):
-        hidden = any(part.startswith(".") or part == "__MACOSX" for part in file.relative_to(path).parts)
-        real = file.resolve()
-        if hidden or file.is_dir() or (labels and labels != root and real.is_relative_to(labels)):
-            continue
-        if file.suffix.lower() in IMAGE_SUFFIXES | ARRAY_SUFFIXES and not (real.is_relative_to(root) and real.exists()):
-            raise UsageError(f"{file} is a link to a file outside {path}, or to nothing. Copy the file in.")
-        if file.is_file():
-            files.append(file)
-    return files

@@ -11,7 +11,7 @@ from runner.errors import UsageError
 from runner.options import Data
 from runner.results.records import TensorInfo
 from runner.validate.data.array_files import StoredArray, check_numeric, stored_arrays
-from runner.validate.data.labels import Labels
+from runner.validate.data.labels import Labels, as_classes, is_one_number_each
 from runner.validate.data.sample import Sample
 from runner.validate.generate import InputGenerator, has_word
 from runner.validate.tensors import Array, fits, is_float, show_shape, show_tensor
@@ -45,7 +45,9 @@ class Column:
 class ArraySamples:
     def __init__(self, files: Sequence[Path], data: Data, generator: InputGenerator) -> None:
         self._files = [ArrayFile(file, data, generator) for file in files]
-        self._labels = data.labels and Labels(data.labels, sum(file.count * file.rows for file in self._files))
+        self._labels = data.labels and Labels(data.labels, sum(file.count * file.rows for file in self._files), files)
+        if self._labels and (self._labels.boxes or self._labels.masks):
+            raise UsageError(f"{data.labels} holds boxes or masks for images, but {data.path} holds arrays.")
 
     def __len__(self) -> int:
         return sum(file.count for file in self._files)
@@ -54,7 +56,7 @@ class ArraySamples:
         in_order = self._labels and self._labels.in_order()
         for file in self._files:
             columns = {column.info.name: column.values() for column in file.columns}
-            own = file.labels.pieces(file.count) if file.labels else iter(())
+            own = file.own_labels()
             for number in range(file.count):
                 name = f"sample {number + 1} of {file.path.name}" if file.count > 1 else file.path.name
                 label = np.stack([next(in_order) for _ in range(file.rows)]) if in_order else next(own, None)
@@ -87,6 +89,13 @@ class ArrayFile:
             check_numeric(self.labels)
             if self.labels.shape[:1] not in ((self.count,), (self.count * self.rows,)):
                 raise UsageError(f"{self.labels} is {show_shape(self.labels.shape)}, for {self.count} samples.")
+
+    def own_labels(self) -> Iterator[Array]:
+        if self.labels and is_one_number_each(self.labels.shape):
+            (whole,) = self.labels.pieces(1)
+            yield from np.split(as_classes(whole), self.count)
+        elif self.labels:
+            yield from self.labels.pieces(self.count)
 
 
 def is_shared(column: Column, count: int) -> bool:

@@ -10,7 +10,7 @@ from runner.options import Data
 from runner.results.records import TensorInfo
 from runner.validate.data.labels import Labels
 from runner.validate.data.pictures import Framing, open_picture, read_mask, read_pixels
-from runner.validate.data.sample import Sample
+from runner.validate.data.sample import Boxes, Sample
 from runner.validate.generate import InputGenerator, image_axes
 from runner.validate.tensors import Sizes, fits, show_shape, show_tensor
 
@@ -82,10 +82,19 @@ class ImageSamples:
         if not labels:
             return Sample(name, feed)
         if labels.boxes:
-            return Sample(name, feed, boxes=[framing.place(labels.boxes[number]) for number, framing in rows])
+            return Sample(name, feed, boxes=[self._boxes(labels, number, framing) for number, framing in rows])
         if labels.masks:
             return Sample(name, feed, np.stack([read_mask(labels.masks[number], framing) for number, framing in rows]))
         return Sample(name, feed, np.stack([labels.values[number] for number, _ in rows]))
+
+    def _boxes(self, labels: Labels, number: int, framing: Framing) -> Boxes:
+        found = labels.boxes[number]
+        if found.drawn_on not in (None, framing.picture):
+            raise UsageError(
+                f"{self._files[number]} is {framing.picture} pixels when upright, but {labels.path} has its boxes on "
+                f"an image of {found.drawn_on}. Was it resized, or annotated without its EXIF rotation?"
+            )
+        return framing.place(found.boxes)
 
 
 def image_input(inputs: Sequence[TensorInfo], data: Data) -> TensorInfo:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from runner.errors import UsageError
 from runner.options import Resize
@@ -72,9 +72,15 @@ def open_picture(path: Path) -> Iterator[Image.Image]:
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             Image.init()
-            with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as picture:
+            formats = [name for name in FORMATS if name in Image.OPEN]
+            # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that lies on its side.
+            with path.open("rb") as stream, Image.open(stream, formats=formats) as picture:
                 ImageOps.exif_transpose(picture, in_place=True)
                 yield picture
+    except UnidentifiedImageError:
+        raise UsageError(
+            f"{path} is not a readable image: it is damaged, or none of {', '.join(FORMATS)}. Remove or replace it."
+        ) from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UsageError(f"{path} is not a readable image ({error}). Remove or replace it.") from None
 
@@ -88,6 +94,8 @@ def read_pixels(picture: Image.Image, framing: Framing, channels: int) -> Array:
         white = 1 if picture.mode == "F" else 65535
         if not 0 <= deep.min() <= deep.max() <= white:
             raise ValueError(f"its values are not all between 0 and {white}")
+        if channels < 4 and "transparency" in picture.info:
+            deep = np.where(deep == picture.info["transparency"], np.float32(white), deep)
         grey = framing.apply(Image.fromarray(deep), resample, LETTERBOX_GREY, white)
         return np.stack([grey, grey, grey, np.ones_like(grey)][:channels], -1)
     if picture.has_transparency_data and channels < 4:
