@@ -117,3 +117,16 @@ def test_builds_run_together_only_while_cores_and_memory_last(slots, needs, toge
         threading.Thread(target=second).start()
         assert admitted.wait(30 if together else 0.1) == together
     assert admitted.wait(30)
+
+
+def test_a_workers_report_cannot_be_a_link(box, tmp_path):
+    answer(box, "plain")
+    box.outcome.symlink_to(box.outcome.rename(tmp_path / "elsewhere.json"))
+    with pytest.raises(ModelError, match="no plain file"):
+        accept(box, Box(tmp_path / "kept"))
+
+
+def test_a_workers_report_has_a_size_limit(box, tmp_path):
+    box.write_outcome(ModelResult("m", "failed", "x" * 16 * 2**20))
+    with pytest.raises(ModelError, match="larger than 16 MiB"):
+        accept(box, Box(tmp_path / "kept"))

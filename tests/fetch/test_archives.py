@@ -9,6 +9,7 @@ import pytest
 
 from runner.fetch import FetchError, archive
 from tests.fetch.support import MODEL, OTHER_MODEL, sha256, split_model, tar_of, weight_of, zip_of
+from tests.guards.accidents import fill_the_disk
 
 PACKERS = {
     "zip": zip_of,
@@ -126,3 +127,21 @@ def test_mutated_archives_give_a_file_or_a_message(unpack, pack, cache):
         with suppress(FetchError):
             assert unpack(bytes(content)).path.is_file()
     assert list((cache / "downloads" / "scratch").iterdir()) == []
+
+
+def test_members_that_each_fit_count_together(unpack, monkeypatch):
+    monkeypatch.setattr(archive, "ALWAYS_ALLOWED_BYTES", 2**20)
+    files = {"saved_model.pb": b"graph"} | {f"variables/{part}": bytes(2**19 + 1) for part in "ab"}
+    with pytest.raises(FetchError, match="expands to more than its limit"):
+        unpack(zip_of(files))
+
+
+def test_a_saved_models_members_cannot_climb_out_of_the_cache_entry(unpack):
+    fetched = unpack(zip_of({"saved_model.pb": b"graph", "variables/../../up": b"x", "variables/.hidden": b"x"}))
+    assert fetched.files == (fetched.path,)
+
+
+def test_a_full_disk_is_not_taken_for_damage(unpack, monkeypatch):
+    monkeypatch.setattr(archive.shutil, "copyfileobj", fill_the_disk)
+    with pytest.raises(FetchError, match="No space left"):
+        unpack(zip_of({"m.onnx": MODEL}))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.fetch import FetchError, addresses, download
+from runner.fetch import FetchError, FetchSettings, addresses, download, fetch_samples
+from runner.manifest import Source
 from tests.fetch.support import (
     MODEL,
     OTHER_MODEL,
@@ -23,6 +24,7 @@ from tests.fetch.support import (
     status,
     weight_of,
 )
+from tests.guards.accidents import FULL_DISK, copy_cut_short
 
 PIN = sha256(MODEL)
 PAGE = b"\n<!DOCTYPE html><html><title>Sign in</title></html>"
@@ -359,3 +361,37 @@ def test_google_drive(server, get, monkeypatch):
     assert server.requests[-1][0] == "/download?id=1abc&confirm=t&uuid=once"
     with pytest.raises(FetchError, match="not a link to one file"):
         get(url="https://drive.google.com/drive/folders/1abc")
+
+
+def test_a_refused_drive_link_is_quoted_without_its_key():
+    with pytest.raises(FetchError, match="not a link to one file") as failure:
+        addresses.direct_link("https://drive.google.com/drive/folders/1abc?resourcekey=secret")
+    assert "secret" not in str(failure.value)
+
+
+def test_the_size_limit_holds_by_default(server, get):
+    url = server.serve("/m.onnx", None, lambda handler: handler.answer(200, length=64 * 2**30 + 1))
+    with pytest.raises(FetchError, match="larger than the limit of 68,719,476,736 bytes"):
+        get(url=url)
+
+
+def test_connections_that_each_bring_a_little_have_a_limit(server, get, pauses):
+    with pytest.raises(FetchError, match="tried 200 times"):
+        get(url=server.serve("/m.onnx", MODEL, *[drop_after(2)] * 250))
+
+
+def test_weights_cannot_take_the_models_place_in_the_cache(server, get):
+    graph, weights = split_model("model.onnx")
+    server.serve("/model.onnx", weights)
+    with pytest.raises(FetchError, match="rename that"):
+        get(url=server.serve("/net.onnx", graph))
+
+
+def test_samples_cut_short_by_a_full_disk_are_not_served_later(server, monkeypatch):
+    content = b"\x93NUMPY and the rest"
+    source = Source(url=server.serve("/x.npy", content))
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfile", copy_cut_short(FULL_DISK))
+        with pytest.raises(OSError, match="No space left"):
+            fetch_samples(source, FetchSettings())
+    assert fetch_samples(source, FetchSettings()).read_bytes() == content

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from runner.fetch import FetchError
-from tests.fetch.support import MODEL, sha256, status, tar_of, zip_of
+from runner.fetch.tools import pip_environment
+from tests.fetch.support import MODEL, sha256, split_model, status, tar_of, zip_of
 
 PREAMBLE = "import json, os, subprocess, sys, time\nfrom pathlib import Path\noutput = Path(sys.argv[1])\n"
 
@@ -121,6 +122,22 @@ def test_a_recipe_runs_again_only_when_something_that_it_uses_changes(export, ch
 )
 def test_failing_recipes(export, body, message):
     with pytest.raises(FetchError, match=message):
+        export(body)
+
+
+def test_a_failing_programs_output_is_quoted_without_credentials(export):
+    with pytest.raises(FetchError, match=r"cannot reach http://127\.0\.0\.1/simple") as failure:
+        export("sys.exit('cannot reach http://me:secret@127.0.0.1/simple?key=secret')")
+    assert "secret" not in str(failure.value)
+
+
+def test_pip_gets_the_login_of_its_index_and_no_token(index):
+    assert [name for name, value in pip_environment().items() if "secret" in value] == ["PIP_INDEX_URL"]
+
+
+def test_a_recipes_weights_cannot_be_a_link_to_another_file(export):
+    body = f"output.write_bytes({split_model()[0]!r}); output.with_name('weights.bin').symlink_to(sys.argv[0])"
+    with pytest.raises(FetchError, match="outside the model's own files"):
         export(body)
 
 

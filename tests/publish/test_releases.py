@@ -220,6 +220,12 @@ def test_too_many_files_are_refused_before_any_write(publish, github, monkeypatc
     assert github.writes() == []
 
 
+def test_too_large_a_file_is_refused_before_any_write(publish, github, monkeypatch):
+    monkeypatch.setattr("runner.publish.releases.MAX_ASSET_BYTES", 12)
+    assert "alpha_float32.tflite" in publish(*TO_GITHUB, status=1)
+    assert github.writes() == []
+
+
 @pytest.mark.parametrize(
     ("token", "status", "advice"), [("", 2, "GITHUB_TOKEN"), ("hunter2", 1, "401"), ("hunter2\nx", 2, "no token has")]
 )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from runner.errors import RunnerError, UsageError
 from runner.results.records import ArtifactResult, ModelResult
 from runner.results.storage import new_results, read_results, write_results
+from tests.guards.accidents import FULL_DISK
 
 VERSION_1 = Path(__file__).with_name("version_1.json")
 
@@ -94,3 +95,19 @@ def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
         file.truncate(256 * 2**20 + 1)
     with pytest.raises(UsageError, match="256 MiB"):
         read_results(tmp_path)
+
+
+@pytest.mark.parametrize(("accident", "raised"), [(FULL_DISK, RunnerError), (KeyboardInterrupt(), KeyboardInterrupt)])
+def test_a_write_that_is_cut_short_keeps_the_earlier_file(tmp_path, monkeypatch, accident, raised):
+    earlier, write_bytes = read_results(VERSION_1), Path.write_bytes
+    write_results(tmp_path / "results.json", earlier)
+
+    def cut_short(path, content):
+        write_bytes(path, content[:10])
+        raise accident
+
+    monkeypatch.setattr(Path, "write_bytes", cut_short)
+    with pytest.raises(raised):
+        write_results(tmp_path / "results.json", new_results([]))
+    assert read_results(tmp_path) == earlier
+    assert [path.name for path in tmp_path.iterdir()] == ["results.json"]

@@ -1,0 +1,34 @@
+"""Keras files and SavedModels take their weights from no other file."""
+
+import zipfile
+
+import pytest
+
+pytestmark = pytest.mark.system
+
+
+def test_a_keras_archives_weights_cannot_link_to_another_file(tmp_path):
+    import h5py
+
+    from runner.sources.tensorflow.keras_file import load_keras
+
+    with h5py.File(tmp_path / "private.h5", "w") as private, h5py.File(tmp_path / "weights.h5", "w") as weights:
+        private["data"] = [1.0]
+        weights["layers"] = h5py.ExternalLink(tmp_path / "private.h5", "data")
+    with zipfile.ZipFile(tmp_path / "m.keras", "w") as archive:
+        archive.writestr("config.json", "{}")
+        archive.write(tmp_path / "weights.h5", "model.weights.h5")
+    with pytest.raises(ValueError, match="refer to other files"):
+        load_keras(tmp_path / "m.keras")
+
+
+def test_a_saved_models_variables_cannot_link_to_another_file(tmp_path):
+    import tensorflow as tf
+
+    from runner.sources.tensorflow.saved_model import load_signature
+
+    tf.saved_model.save(tf.Module(), tmp_path / "net")
+    index = tmp_path / "net/variables/variables.index"
+    index.symlink_to(index.rename(tmp_path / "private"))
+    with pytest.raises(ValueError, match="outside the model's folder"):
+        load_signature(tmp_path / "net")
