@@ -47,12 +47,22 @@ def external_files(model: Path, location: str) -> list[str]:
 
     try:
         written = set(_locations(Source(model).model)) - {""}
-    except SourceError:
-        return []  # The compiler says what is wrong with it.
+    except SourceError as error:
+        # A cut or an edit could still make it convertible, with files that nobody has checked.
+        raise ContentError(str(error).replace(str(model), location)) from None
     try:
-        return sorted({inner_path(name if isinstance(name, str) else "") for name in written})
+        return sorted({_plain_location(name) for name in written})
     except ValueError as error:
         raise ContentError(f"{location} keeps weights outside its own folder: {error}.") from None
+
+
+def _plain_location(written: str | bytes) -> str:
+    name = written if isinstance(written, str) else ""
+    plain = inner_path(name)
+    # The file that is checked must be the one that the compiler opens.
+    if Path(plain) != Path(name):
+        raise ValueError(f"{name!r} must have '/' between its folders")
+    return plain
 
 
 def _locations(model: Any) -> Iterator[str | bytes]:

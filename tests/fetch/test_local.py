@@ -81,3 +81,32 @@ def test_a_saved_model_comes_with_its_variables(get, server, tmp_path):
     assert get(path=tmp_path / "net").digest != fetched[0].digest
     with pytest.raises(FetchError, match="whole folder in a zip"):
         get(url=server.serve("/saved_model.pb", b"graph"))
+
+
+def test_a_model_whose_files_cannot_be_listed_is_refused(get, tmp_path):
+    model = model_proto()
+    model.ParseFromString(split_model(".git/config")[0])
+    model.graph.ClearField("output")  # A cut would give it outputs again.
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(FetchError, match=r"^m\.onnx is not an ONNX model"):
+        get(path=tmp_path / "m.onnx")
+
+
+def test_a_harmless_file_cannot_be_checked_in_place_of_a_link(get, tmp_path):
+    for name in "data/w", ".git/config":
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("content")
+    (tmp_path / "data\\w").symlink_to(".git/config")
+    (tmp_path / "m.onnx").write_bytes(split_model("data\\w")[0])
+    with pytest.raises(FetchError, match="must have '/'"):
+        get(path=tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("target", ["private", "private/variables.index"], ids=["folder", "file"])
+def test_other_files_cannot_become_variables(get, tmp_path, target):
+    for name in "net/saved_model.pb", "net/variables/variables.index", "private/variables.index":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("content")
+    (tmp_path / "net/variables/link").symlink_to(tmp_path / target)
+    with pytest.raises(FetchError, match="outside the model's own files"):
+        get(path=tmp_path / "net")
