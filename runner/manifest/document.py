@@ -194,6 +194,7 @@ class _Builder:
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.error(event, "a key must be plain text")
+            self.count(event, len(event.value) // 64, depth)
             key, value = event.value, self.value(next(self.events), depth)
             if key.startswith(("\xa0", "-\xa0")):
                 raise self.error(event, HARD_SPACE_ADVICE)

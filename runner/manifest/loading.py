@@ -62,8 +62,10 @@ def _manifests_under(folder: Path) -> Iterator[Path]:
 
 
 def _count_values(value: object) -> int:
-    if isinstance(value, dict | list):
-        return 1 + sum(map(_count_values, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return 1 + sum(len(key) // 64 + _count_values(item) for key, item in value.items())
+    if isinstance(value, list):
+        return 1 + sum(map(_count_values, value))
     return 1 + len(str(value)) // 64
 
 

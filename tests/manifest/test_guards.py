@@ -1,6 +1,7 @@
 """What a manifest from a stranger cannot do."""
 
 import random
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,9 @@ def checkout(write):
         "source: ../models/m.onnx\nvalidation: {data: ../../outside}",
         "source: ../models/m.onnx\nvalidation: {data: {images: ../photos}}",
         "source: ../models/m.onnx\nvalidation: {data: {path: a.npz, labels: ../../outside/secret.onnx}}",
+        "source: ../models/m.onnx\nvalidation: {data: {source: ../../outside/secret.onnx}}",
+        "source: ../models/m.onnx\nquantization: {calibration: ../../outside}",
+        "source: ../models/m.onnx\nreplacement: ../../outside/secret.onnx",
     ],
 )
 def test_a_manifest_stays_inside_its_checkout(checkout, refusal, keys):
@@ -100,11 +104,43 @@ def chain(link, length):
         (lambda: chain("[*, *, *, *, *, *, *, *, *]", 20), "with aliases expanded"),
         (lambda: f"a: &a {'x' * 10**6}\nb: [{'*a,' * 100}]", "with aliases expanded"),
         (lambda: f"defaults: {{description: {'x' * 10**6}}}\nmodels: [{'{},' * 100}]", "with defaults applied"),
+        (lambda: f"a: &a {{? {'x' * 10**6} : 1}}\nb: [{'*a,' * 100}]", "with aliases expanded"),
+        (lambda: f"defaults: {{inputs: {{? {'x' * 10**6} : [1]}}}}\nmodels: [{'{},' * 100}]", "with defaults applied"),
+        (lambda: f"source: {'x/' * 600}m.onnx", "at most 1024 characters"),
     ],
-    ids=["size", "nesting", "block nesting", "nesting by alias", "aliases", "aliases of text", "defaults"],
+    ids=[
+        "size",
+        "nesting",
+        "block nesting",
+        "nesting by alias",
+        "aliases",
+        "aliases of text",
+        "defaults",
+        "aliases of keys",
+        "keys in defaults",
+        "path",
+    ],
 )
 def test_limits(refusal, content, message):
     assert message in refusal(content().encode())
+
+
+def test_a_manifest_past_the_size_limit_is_not_read_whole(write):
+    with write("").open("wb") as file:
+        file.truncate(16 * document.MAX_BYTES)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ManifestError, match="limit of 4 MiB"):
+            load_manifests(["m.yaml"])
+        assert tracemalloc.get_traced_memory()[1] < 2 * document.MAX_BYTES
+    finally:
+        tracemalloc.stop()
+
+
+def test_problems_are_not_collected_without_end(write):
+    with pytest.raises(ManifestError) as failure:
+        load_manifests([write("- {name: m}\n" * 3000)])
+    assert len(failure.value.problems) == 1001
 
 
 def test_mutated_manifests_load_or_are_refused_with_a_line(load):
