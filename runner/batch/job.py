@@ -1,5 +1,7 @@
 """What passes between the batch and a worker, through a folder that is the only place the worker writes to."""
 
+import errno
+import os
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,3 +69,8 @@ def describe_failure(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-KEPT_STACK_FRAMES:]
     places = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
     return f"Internal error at {places}: {type(error).__name__}: {error}. This is a bug; please report it."
+
+
+def tells_of_full_disk(failure: str | None) -> bool:
+    """Text is all that comes back from a worker."""
+    return any(os.strerror(code) in (failure or "") for code in (errno.ENOSPC, errno.EDQUOT))

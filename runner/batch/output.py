@@ -1,6 +1,7 @@
 """The output folder. Each artifact appears whole, and only what an earlier run put there is ever removed."""
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -42,7 +43,10 @@ class OutputFolder:
             for file in files:
                 if not file.path.startswith(f"{name}/"):
                     raise DamagedArtifactError(f"The file {file.path} is not in this model's folder.")
-                _copy_checked(file, source / _below(file.path), new / _below(file.path))
+                original = source / _below(file.path)
+                if not Path(os.path.realpath(original)).is_relative_to(source.parent.resolve()):
+                    raise DamagedArtifactError(f"The file {file.path} is a link to a place outside its folder.")
+                _copy_checked(file, original, new / _below(file.path))
             # Claimed first, so that after a crash the next run knows both the old and the new files for its own.
             claimed = {*installed, *(file.path for file in files)}
             write_atomically(receipt, json.dumps(dict.fromkeys(claimed)).encode())

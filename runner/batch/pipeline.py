@@ -12,7 +12,7 @@ from runner.batch.cache import BuildCache
 from runner.batch.capacity import Capacity, free_memory, total_memory, usable_cores
 from runner.batch.intake import accept
 from runner.batch.isolation import INTERRUPTED, Isolation, run_job
-from runner.batch.job import Box, Job, describe_failure
+from runner.batch.job import Box, Job, describe_failure, tells_of_full_disk
 from runner.batch.output import DamagedArtifactError, OutputFolder
 from runner.errors import ModelError, RunnerError
 from runner.fetch import Fetched, FetchSettings, fetch, fetch_samples
@@ -64,7 +64,8 @@ class Pipeline:
         except Exception as error:
             result = ModelResult(model.name, "failed", describe_failure(error))
             result.seconds = round(time.monotonic() - started, 3)
-            if not self._stop.is_set():
+            # Neither an interruption nor a full disk says anything against the earlier artifacts.
+            if not (self._stop.is_set() or tells_of_full_disk(result.error)):
                 with suppress(RunnerError, OSError):
                     self._output.clear(model.name)
         result.source = fetched.info if fetched else None
@@ -107,6 +108,8 @@ class Pipeline:
             started = time.monotonic()
             run_job(self._isolation, job, box, Path(folder, "log"), self._stop)
             result = accept(box, finished)
+            if tells_of_full_disk(result.error):
+                raise ModelError(result.error)
             result.seconds = round(time.monotonic() - started, 3)
             for file in result.files():
                 file.path = f"{job.name}/{file.path}"
