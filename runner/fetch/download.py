@@ -34,6 +34,10 @@ _HUB_ADVICE = {
 T = TypeVar("T")
 
 
+class MissingError(FetchError):
+    """The server has no such file."""
+
+
 class _RangeError(FetchError):
     """The file is now shorter than the part that we hold."""
 
@@ -180,7 +184,7 @@ class Download:
         if status in _PASSING_STATUSES:
             raise _PassingError(reason, _pause_asked(response))
         if status not in (requests.codes.ok, requests.codes.partial_content):
-            kind = _RangeError if status == requests.codes.range_not_satisfiable else FetchError
+            kind = {404: MissingError, 416: _RangeError}.get(status, FetchError)
             advice = _HUB_ADVICE.get(response.headers.get("X-Error-Code", ""), "")
             if status == requests.codes.unauthorized and self.url.startswith(f"{hub_endpoint()}/"):
                 advice = advice or _HUB_ADVICE["RepoNotFound"]

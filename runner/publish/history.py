@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import ClassVar, Literal
 
-import requests
 from pydantic import TypeAdapter, ValidationError
 
 from runner.errors import RunnerError, UsageError
+from runner.fetch.download import Download, MissingError
+from runner.fetch.settings import FetchError, FetchSettings
 from runner.results.records import Results, Status
-from runner.results.storage import RESULTS_FILE, read_results
+from runner.results.storage import MAX_RESULTS_BYTES, RESULTS_FILE, read_results
 from runner.results.tables import column_named, table_rows
 
 HISTORY_FILE = "history.json"
@@ -88,6 +90,8 @@ def load_runs(location: str) -> list[Run]:
         path /= HISTORY_FILE if (path / HISTORY_FILE).exists() else RESULTS_FILE
     if not path.is_file():
         raise UsageError(f"The history {path} does not exist.")
+    if path.stat().st_size > MAX_RESULTS_BYTES:
+        raise UsageError(f"{path} is larger than a history may be ({MAX_RESULTS_BYTES >> 20} MiB).")
     content = path.read_bytes()
     is_history = re.search(rb'"history_version"\s*:', content)
     return parse_runs(content, str(path)) if is_history else [run_of(read_results(path))]
@@ -95,12 +99,12 @@ def load_runs(location: str) -> list[Run]:
 
 def _download_runs(url: str) -> list[Run]:
     """A site that does not exist yet has no history. Any other failure must not erase the one that it has."""
-    try:
-        response = requests.get(url, timeout=60)
-    except requests.RequestException as error:
-        raise RunnerError(f"Cannot fetch the history ({type(error).__name__}). Nothing was published.") from error
-    if response.status_code == 404:
-        return []
-    if not response.ok:
-        raise RunnerError(f"The history's server answered {response.status_code}. Nothing was published.")
-    return parse_runs(response.content, "The file at the history's address")
+    with TemporaryDirectory() as folder:
+        path = Path(folder, HISTORY_FILE)
+        try:
+            Download(url, FetchSettings(attempts=1, max_bytes=MAX_RESULTS_BYTES)).save(path)
+        except MissingError:
+            return []
+        except FetchError as error:
+            raise RunnerError(f"Cannot fetch the history: {error} Nothing was published.") from None
+        return parse_runs(path.read_bytes(), "The file at the history's address")

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from runner.publish.site.plots import Axis
 from runner.results.records import Shard
 from runner.results.storage import write_results
 from runner.results.tables import column_named
+from tests.guards.accidents import FULL_DISK, copy_cut_short
 from tests.publish.samples import snapshot
 from tests.publish.stand_in import Answer, StandIn
 
@@ -107,6 +109,52 @@ def test_a_history_that_cannot_be_read_is_never_started_afresh(publish, zoo, sit
         server.plant("GET", Answer(200, (tmp_path / "first/history.json").read_bytes()))
         publish(*options)
         assert days(site) == [1, 2]
+
+
+def test_a_history_has_a_size_limit(publish, site, tmp_path):
+    with (tmp_path / "history.json").open("wb") as file:
+        file.truncate(256 * 2**20 + 1)
+    assert "a history may be (256 MiB)" in publish("--site", site, "--history", tmp_path / "history.json", status=2)
+    with StandIn() as server:
+        server.plant("GET", Answer(200, b"{", {"Content-Length": 256 * 2**20 + 1}))
+        output = publish("--site", site, "--history", f"{server.url}/history.json?key=secret", status=1)
+    assert "larger than the limit" in output
+    assert "secret" not in output
+
+
+def test_a_full_disk_leaves_the_site_whole_and_a_rerun_completes_it(publish, zoo, site, monkeypatch):
+    publish("--site", site)
+    before, copy = snapshot(site), shutil.copyfile
+    del before[site / ".site-files"]
+    zoo.add("gamma", "float32")
+    zoo.save(day=2)
+    copies = iter([copy, copy_cut_short(FULL_DISK)])
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfile", lambda *paths: next(copies)(*paths))
+        assert "Free some space" in publish("--site", site, status=1)
+    assert before.items() <= snapshot(site).items()
+    zoo.add_artifact("gamma", "float32", files={"float32.tflite": b"retrained"})
+    del zoo.models["gamma"].artifacts[0]
+    zoo.save(day=3)
+    publish("--site", site)
+    assert (site / "downloads/gamma_float32.tflite").read_bytes() == b"retrained"
+
+
+def test_a_link_in_place_of_the_unfinished_file_is_not_written_through(publish, site, tmp_path):
+    site.mkdir()
+    (tmp_path / "precious").write_text("mine")
+    (site / ".site-files.partial").symlink_to(tmp_path / "precious")
+    publish("--site", site)
+    assert (tmp_path / "precious").read_text() == "mine"
+
+
+def test_a_models_name_is_never_a_path_in_the_site(publish, zoo, site):
+    zoo.models.clear()
+    zoo.add("a b?#", "float32")
+    zoo.save()
+    publish("--site", site)
+    (page,) = (site / "models").iterdir()
+    assert page.name.startswith("a-b-")
 
 
 @pytest.mark.parametrize("arguments", [(), ("--site", "x", "--tag", "v1"), ("--github", "../x", "--dry-run")])
