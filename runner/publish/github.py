@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import requests
 
 from runner.errors import RunnerError, UsageError
+from runner.publish.tokens import checked_token
 from runner.results.tables import one_line
 
 DEFAULT_API_URL = "https://api.github.com"
@@ -35,10 +36,7 @@ class GitHub:
     def __init__(self, repository: str, token: str | None, api_url: str = DEFAULT_API_URL) -> None:
         if not re.fullmatch(r"[\w-]+/(?!\.\.?$)[\w.-]+", repository, re.ASCII):
             raise UsageError(f"{repository!r} is not a GitHub repository. Write it as OWNER/NAME.")
-        self._token = (token or "").strip()
-        # Checked here, because the HTTP library would quote a malformed header in its error.
-        if not re.fullmatch(r"[!-~]*", self._token):
-            raise UsageError("The GitHub token holds a space or a character that no token has.")
+        self._token = checked_token(token, "The GitHub token")
         self.repository = repository
         self.api_url = api_url.rstrip("/")
         self.url = f"{self.api_url}/repos/{repository}"

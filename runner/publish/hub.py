@@ -1,5 +1,6 @@
 """Publishing to the Hugging Face Hub: a repository for each model, changed in one commit or not at all."""
 
+import logging
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 
 from runner.errors import RunnerError, UsageError
+from runner.fetch.tools import without_credentials
 from runner.publish.card import model_card
 from runner.publish.documents import CHECKSUMS, NOTICE, checksummed_names, checksums, notice, stage
 from runner.publish.downloads import Entry, File
+from runner.publish.tokens import checked_token
 from runner.results.records import Results
 from runner.results.tables import format_bytes, one_line, to_json
 
@@ -47,6 +50,9 @@ class Hub:
             raise UsageError(
                 f"{namespace!r} is not a user or organisation on the Hub. Each model gets its own repository there."
             )
+        checked_token(get_token(), "HF_TOKEN")
+        for handler in logging.getLogger("huggingface_hub").handlers:
+            handler.addFilter(_redact)
         self._api = HfApi(library_name="onnx-zoo-runner")
         self._namespace = namespace
         self._results = results
@@ -136,6 +142,12 @@ class Hub:
         return info.sha, present, Path(str(path)).read_text(encoding="utf-8", errors="replace")
 
 
+def _redact(record: logging.LogRecord) -> bool:
+    """The library logs the signed address of each upload that it tries again."""
+    record.msg, record.args = without_credentials(record.getMessage()), None
+    return True
+
+
 @contextmanager
 def _explained(repository: str) -> Iterator[None]:
     # What the library raises depends on its version, its HTTP client and the step, so all of it is caught.
@@ -147,5 +159,5 @@ def _explained(repository: str) -> Iterator[None]:
         is_refusal = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403)
         advice = " Set HF_TOKEN to a token that may write there." if is_refusal else ""
         # Upload addresses are signed.
-        reason = re.sub(r"(https?://[^\s?]*)\?\S+", r"\1", one_line(str(error)))
+        reason = without_credentials(one_line(str(error)))
         raise RunnerError(f"Cannot publish {repository} to the Hub: {reason}{advice}") from error

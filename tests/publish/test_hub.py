@@ -97,11 +97,26 @@ def test_a_failed_upload_leaves_the_last_commit_whole(publish, hub, zoo):
     assert len(hub.commits[ALPHA]) == 2
 
 
-def test_a_wrong_token_is_explained(publish, hub, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hunter2")
-    output = publish(*TO_HUB, status=1)
+@pytest.mark.parametrize(("token", "status"), [("hunter2", 1), ("hunter2\vx", 2), ("hunter2\u2026", 2)])
+def test_a_wrong_token_is_explained(publish, hub, monkeypatch, token, status):
+    monkeypatch.setenv("HF_TOKEN", token)
+    output = publish(*TO_HUB, status=status)
     assert "HF_TOKEN" in output
     assert "hunter2" not in output
+
+
+def test_a_signed_address_is_quoted_without_its_signature(publish, hub):
+    hub.plant("POST .*/commit/", Answer(400, {"error": f"Cannot read {hub.storage_url}/storage/1?signature=secret"}))
+    output = publish(*TO_HUB, status=1)
+    assert f"{hub.storage_url}/storage/" in output
+    assert "secret" not in output
+
+
+def test_a_retried_upload_is_logged_without_its_signature(publish, hub, caplog):
+    hub.plant("PUT /storage", Answer(502))
+    publish(*TO_HUB)
+    assert f"{hub.storage_url}/storage/" in caplog.text
+    assert "secret" not in caplog.text
 
 
 def test_private_never_writes_to_a_public_repository(publish, hub):
