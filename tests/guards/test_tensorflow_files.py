@@ -1,4 +1,4 @@
-"""Keras files and SavedModels take their weights from no other file."""
+"""Keras files and SavedModels reach nothing outside themselves."""
 
 import zipfile
 
@@ -20,6 +20,17 @@ def test_a_keras_archives_weights_cannot_link_to_another_file(tmp_path):
         archive.write(tmp_path / "weights.h5", "model.weights.h5")
     with pytest.raises(ValueError, match="refer to other files"):
         load_keras(tmp_path / "m.keras")
+
+
+def test_a_saved_model_may_hold_only_state_that_is_known_to_be_harmless(tmp_path):
+    import tensorflow as tf
+
+    from runner.sources.tensorflow.saved_model import load_signature
+
+    serve = tf.function(lambda: tf.timestamp(), input_signature=[], autograph=False)
+    tf.saved_model.save(tf.Module(), tmp_path, signatures=serve)
+    with pytest.raises(ValueError, match="'Timestamp' does more than compute"):
+        load_signature(tmp_path)
 
 
 def test_a_saved_models_variables_cannot_link_to_another_file(tmp_path):
