@@ -6,6 +6,8 @@ import re
 ONNX_FILE = "model.onnx"
 SAVED_MODEL_FILE = "saved_model.pb"
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+BOUNDED_ZIP_METHODS = (0, 8)
+"""Stored and deflated. zipfile expands the other methods in memory, without a bound."""
 
 
 def cache_name(file: str) -> str:

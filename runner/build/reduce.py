@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from runner.build.job import Job
 from runner.build.pipeline import existing_file
@@ -26,7 +25,7 @@ from runner.validate.check import Check, CheckFailed, load
 from runner.validate.cutting import Example, cut
 from runner.validate.data import Sample, Samples
 from runner.validate.interface import Artifact
-from runner.validate.onnx_graph import read_graph
+from runner.validate.onnx_graph import load_weights, read_graph
 from runner.validate.reference import Reference, Source
 from runner.validate.runtimes import Settings
 from runner.validate.runtimes.session import RuntimeFailure, Session
@@ -129,7 +128,7 @@ def whole_example(source: Path, options: ConvertOptions, failure: Failure) -> Ex
     external = (entry for weight in whole.graph.initializer for entry in weight.external_data if entry.key == "length")
     if sum(int(entry.value) for entry in external) > MAX_MODEL_BYTES:
         raise ModelError(f"{source} is larger than 2 GB, which is the limit for reducing.")
-    onnx.load_external_data_for_model(whole, str(source.parent))
+    load_weights(whole, source)
     return Example(whole, feed)
 
 

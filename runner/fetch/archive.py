@@ -22,7 +22,7 @@ from typing import IO, Any, cast
 from runner.fetch.origin import Origin
 from runner.fetch.settings import ContentError, FetchError
 from runner.fetch.store import key_of
-from runner.formats import KERAS_SUFFIXES, SAVED_MODEL_FILE, cache_name
+from runner.formats import BOUNDED_ZIP_METHODS, KERAS_SUFFIXES, SAVED_MODEL_FILE, cache_name
 
 MAX_RATIO = 100
 ALWAYS_ALLOWED_BYTES = 2**30
@@ -45,6 +45,10 @@ def _head(path: Path) -> bytes:
         return file.read(512)
 
 
+def expansion_limit(archive: Path) -> int:
+    return max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * archive.stat().st_size)
+
+
 def is_archive(path: Path) -> bool:
     head = _head(path)
     return any(magic.match(head) for magic in (_ZIP, *_TARS))
@@ -63,7 +67,7 @@ class ArchiveMember(Origin):
     def __init__(self, archive: Path, sha256: str, member: str | None, location: str) -> None:
         super().__init__(location, sha256, member)
         self.archive, self.member = archive, member
-        self.limit = max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * archive.stat().st_size)
+        self.limit = expansion_limit(archive)
         self.expanded = 0
         self.members: dict[str, _Member] = {}
         self.resources = ExitStack()
@@ -134,8 +138,7 @@ class ArchiveMember(Origin):
             refusal = None
             if stat.S_ISLNK(entry.external_attr >> 16):
                 refusal = "is a link, not a file"
-            elif entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                # zipfile expands the other methods in memory, without a bound.
+            elif entry.compress_type not in BOUNDED_ZIP_METHODS:
                 refusal = "is compressed with another method than deflate; pack it again with the usual settings"
             yield entry.filename, _Member(entry.file_size, refusal, partial(archive.open, entry))
 

@@ -2,9 +2,7 @@
 
 import mmap
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from runner.errors import SourceError
 from runner.fetch.settings import ContentError
@@ -43,10 +41,10 @@ def external_files(model: Path, location: str) -> list[str]:
         if content.find(b"location") < 0:
             return []
     # The compiler's own reader, so that the two cannot disagree on which files a model names.
-    from runner.compiler.frontend.source import Source
+    from runner.compiler.frontend.source import Source, data_locations
 
     try:
-        written = set(_locations(Source(model).model)) - {""}
+        written = set(data_locations(Source(model).model)) - {""}
     except SourceError as error:
         # A cut or an edit could still make it convertible, with files that nobody has checked.
         raise ContentError(str(error).replace(str(model), location)) from None
@@ -63,17 +61,3 @@ def _plain_location(written: str | bytes) -> str:
     if Path(plain) != Path(name):
         raise ValueError(f"{name!r} must have '/' between its folders")
     return plain
-
-
-def _locations(model: Any) -> Iterator[str | bytes]:
-    """Visits every message, since tensors also hide in attributes, subgraphs and functions."""
-    pending = [model]
-    while pending:
-        message = pending.pop()
-        if message.DESCRIPTOR.name == "TensorProto":
-            if message.data_location == message.EXTERNAL:
-                yield from (entry.value for entry in message.external_data if entry.key == "location")
-            continue
-        for field, value in message.ListFields():
-            if field.message_type and field.message_type.name != "ValueInfoProto":
-                pending += [value] if hasattr(value, "ListFields") else value

@@ -19,7 +19,7 @@ from runner.compiler import compile_model
 from runner.compiler.frontend.opsets import all_graphs
 from runner.errors import RunnerError, SourceError
 from runner.options import Shapes
-from runner.validate.onnx_graph import read_graph
+from runner.validate.onnx_graph import check_data_files, load_weights, read_graph
 
 Array = NDArray[Any]
 Shape = list[int | None]
@@ -128,8 +128,11 @@ class EditableModel:
             if not isinstance(value, onnx.TensorProto):
                 return None if value is None else np.asarray(value, self.dtype(name))
             tensor = value
+        if tensor is None:
+            return None
         try:
-            return None if tensor is None else numpy_helper.to_array(tensor, str(self.folder))
+            check_data_files(tensor, self.path)
+            return numpy_helper.to_array(tensor, str(self.folder))
         except (ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
             raise SourceError(f"The constant {name!r} cannot be read: {error}") from error
 
@@ -163,10 +166,7 @@ class EditableModel:
 
     def save(self, path: Path) -> None:
         """Write the model with all its weights, wherever they were."""
-        try:
-            onnx.load_external_data_for_model(self.proto, str(self.folder))
-        except (ValueError, OSError, onnx.checker.ValidationError) as error:
-            raise SourceError(f"The model's external data cannot be read: {error}") from error
+        load_weights(self.proto, self.path)
         weights = sum(math.prod(tensor.dims) * 8 for tensor in self.proto.graph.initializer)
         onnx.save(self.proto, path, save_as_external_data=weights > LARGEST_INLINE_BYTES, location=f"{path.name}.data")
 

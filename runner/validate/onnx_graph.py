@@ -1,5 +1,6 @@
 """Reading the source's graph, for the slower questions that only a doubtful or failed check raises."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import onnx
 
 from runner.compiler.frontend.opsets import all_graphs
 from runner.compiler.frontend.ordering import subgraphs
+from runner.compiler.frontend.source import data_file, data_locations
+from runner.errors import SourceError
 
 SHAPE_ONLY = {"Shape", "Size", "EyeLike"}
 
@@ -14,6 +17,21 @@ SHAPE_ONLY = {"Shape", "Size", "EyeLike"}
 def read_graph(source: Path | bytes) -> onnx.ModelProto:
     """The model without its external data."""
     return onnx.load_model_from_string(source.read_bytes() if isinstance(source, Path) else source)
+
+
+def check_data_files(part: onnx.ModelProto | onnx.TensorProto, path: Path) -> None:
+    """onnx's own check lets `.git` through."""
+    for location in set(data_locations(part)):
+        data_file(path, os.fsdecode(location))
+
+
+def load_weights(model: onnx.ModelProto, path: Path) -> None:
+    """Bring in the external data of `model`, which was read from `path`."""
+    try:
+        check_data_files(model, path)
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (ValueError, OSError, onnx.checker.ValidationError) as error:
+        raise SourceError(f"The model's external data cannot be read: {error}") from error
 
 
 def used_names(node: onnx.NodeProto) -> list[str]:

@@ -1,5 +1,7 @@
 """What a model or its data cannot make a conversion read, run or remove."""
 
+import zipfile
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -7,7 +9,10 @@ from PIL import Image
 
 from runner import ConvertOptions, UsageError, Validation, convert
 from runner.cli import main
+from runner.errors import SourceError
 from runner.options import Cut
+from runner.sources.model import EditableModel
+from runner.validate.data.array_files import stored_arrays
 from runner.validate.data.labels import Labels
 from tests.fetch.support import MODEL, split_model
 from tests.validate.test_data import Touch
@@ -15,22 +20,34 @@ from tests.validate.test_data import Touch
 UNVALIDATED = Validation(enabled=False)
 
 
-@pytest.fixture(params=["../private", "link", "up/private"])
+@pytest.fixture(params=["../private", "link", "up/private", ".git/config", "history/config"])
 def prying_model(request, tmp_path):
-    """A model whose weights are a file outside its folder."""
+    """A model whose weights are a file outside its folder, or in `.git`."""
     graph, weights = split_model(request.param)
     (tmp_path / "private").write_bytes(weights)
     (folder := tmp_path / "checkout").mkdir()
+    (folder / ".git").mkdir()
+    (folder / ".git/config").write_bytes(weights)
+    (folder / "history").symlink_to(".git")
     (folder / "link").symlink_to("../private")
     (folder / "up").symlink_to("..")
     (folder / "m.onnx").write_bytes(graph)
     return folder / "m.onnx"
 
 
+def test_a_conversion_takes_no_weights_from_another_folder(prying_model, tmp_path):
+    assert "another folder" in convert(prying_model, tmp_path / "out", ConvertOptions(validation=UNVALIDATED)).error
+
+
 def test_a_cut_takes_no_weights_from_another_folder(prying_model, tmp_path):
     result = convert(prying_model, tmp_path / "out", ConvertOptions(cut=Cut(outputs=["y"]), validation=UNVALIDATED))
     assert result.status == "failed"
     assert "external data" in result.error.lower()
+
+
+def test_an_edit_reads_no_constant_from_another_folder(prying_model):
+    with pytest.raises(SourceError, match="cannot be read"):
+        EditableModel(prying_model).constant("w")
 
 
 def test_a_reduced_model_takes_no_weights_from_another_folder(prying_model, tmp_path):
@@ -65,3 +82,10 @@ def test_a_link_in_place_of_an_artifact_is_replaced_and_not_followed(tmp_path):
     convert(tmp_path / "m.onnx", tmp_path / "out", ConvertOptions(validation=UNVALIDATED))
     assert [path.name for path in (tmp_path / "precious").iterdir()] == ["file"]
     assert [(path.name, path.is_symlink()) for path in (tmp_path / "out").iterdir()] == [("m_float32.tflite", False)]
+
+
+def test_samples_packed_by_a_method_that_expands_in_memory_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "d.npz", "w", zipfile.ZIP_BZIP2) as archive, archive.open("x.npy", "w") as member:
+        np.save(member, np.zeros(4))
+    with pytest.raises(UsageError, match="another method than deflate"):
+        stored_arrays(tmp_path / "d.npz")

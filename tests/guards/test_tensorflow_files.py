@@ -43,3 +43,17 @@ def test_a_saved_models_variables_cannot_link_to_another_file(tmp_path):
     index.symlink_to(index.rename(tmp_path / "private"))
     with pytest.raises(ValueError, match="outside the model's folder"):
         load_signature(tmp_path / "net")
+
+
+@pytest.mark.parametrize(
+    ("method", "message"), [(zipfile.ZIP_DEFLATED, "expands to more"), (zipfile.ZIP_BZIP2, "another method")]
+)
+def test_a_keras_archives_expansion_has_a_limit(tmp_path, monkeypatch, method, message):
+    from runner.sources.tensorflow.keras_file import load_keras
+
+    monkeypatch.setattr("runner.fetch.archive.ALWAYS_ALLOWED_BYTES", 2**20)
+    with zipfile.ZipFile(tmp_path / "m.keras", "w", method) as archive:
+        archive.writestr("config.json", "{}")
+        archive.writestr("model.weights.h5", bytes(2**22))
+    with pytest.raises(ValueError, match=message):
+        load_keras(tmp_path / "m.keras")

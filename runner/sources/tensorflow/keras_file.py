@@ -14,6 +14,9 @@ from typing import Any
 import h5py
 import keras
 
+from runner.fetch.archive import expansion_limit
+from runner.formats import BOUNDED_ZIP_METHODS
+
 MAX_CONFIG_BYTES = 64 * 2**20
 ADVICE = "Load it in your own program, call model.export(FOLDER), and convert that folder."
 
@@ -27,6 +30,10 @@ _UNSAFE_CLASS = re.compile(r".*(lambda|tfsm|torch|jax|flax|lookup|vectorization|
 def load_keras(path: Path) -> Any:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
+            if any(entry.compress_type not in BOUNDED_ZIP_METHODS for entry in archive.infolist()):
+                raise ValueError("it is compressed with another method than deflate.")
+            if sum(entry.file_size for entry in archive.infolist()) > (limit := expansion_limit(path)):
+                raise ValueError(f"it expands to more than its limit of {limit:,} bytes.")
             if archive.getinfo("config.json").file_size > MAX_CONFIG_BYTES:
                 raise ValueError(f"its configuration is over {MAX_CONFIG_BYTES >> 20} MiB.")
             _check_config(json.loads(archive.read("config.json")))

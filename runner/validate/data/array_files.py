@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from runner.errors import UsageError
+from runner.formats import BOUNDED_ZIP_METHODS
 from runner.validate.tensors import Array
 
 MAX_PIECE_BYTES = 2 << 30
@@ -94,6 +95,8 @@ def opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
                 yield stream
         else:
             with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+                if archive.getinfo(member).compress_type not in BOUNDED_ZIP_METHODS:
+                    raise ValueError("it is compressed with another method than deflate")
                 yield stream
 
 
