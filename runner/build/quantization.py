@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from runner.build.job import Job
+from runner.compiler.backends.litert.file import write_model
 from runner.compiler.quantize import Quantizer, Requirement
 from runner.compiler.quantize.study import Tensors
 from runner.errors import ModelError, UsageError
@@ -82,7 +83,7 @@ class Variants:
         if outcome.fault and (outcome.has_collapsed or not validation.enabled):
             raise ModelError(f"On calibration samples, {outcome.fault}. {self.advice(result.variant)}")
         with path.open("wb") as file:
-            outcome.model.write(file)
+            write_model(outcome.model, file)
 
     def advice(self, variant: str) -> str:
         """For a variant that missed its bar."""

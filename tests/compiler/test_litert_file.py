@@ -8,7 +8,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as official
 
 from runner.compiler import compile_model
-from runner.compiler.backends.litert import model, schema
+from runner.compiler.backends.litert import schema
 from runner.errors import UsageError
 from runner.options import Dimension, Shapes
 from tests.compiler.harness import Net, check, floats, open_litert, run_litert, run_onnxruntime, to_litert
@@ -41,7 +41,7 @@ def test_weights_are_aligned_and_the_file_is_repeatable():
 
 
 def test_weights_can_follow_the_flatbuffer(monkeypatch):
-    monkeypatch.setattr(model, "_INLINE_LIMIT", 1000)
+    monkeypatch.setattr("runner.compiler.backends.litert.file._INLINE_LIMIT", 1000)
     net, y = dense_net()
     assert official.Model.GetRootAs(to_litert(net.check(y))).Buffers(1).Offset() > 1
 

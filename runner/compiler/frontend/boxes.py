@@ -18,10 +18,6 @@ class _Ramp(NamedTuple):
     axis: int | None = None
 
 
-def _long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, length in enumerate(shape) if length != 1]
-
-
 def _constant_ramp(data: Array) -> _Ramp | None:
     first = int(data.flat[0])
     if (data == first).all():
@@ -50,9 +46,8 @@ def _ramp(value: Value, depth: int = _DEEPEST) -> _Ramp | None:
     if node.prim is ops.strided_slice:
         return _Ramp(inner.first + node.attrs["starts"][axis], axis) if node.attrs["steps"][axis] == 1 else None
     if node.prim is ops.reshape:
-        place = sizes.product(source.shape[:axis]), source.shape[axis]
-        kept = (k for k, length in enumerate(value.shape) if (sizes.product(value.shape[:k]), length) == place)
-        return next((_Ramp(inner.first, k) for k in kept), None)
+        kept = sizes.axis_after_reshape(source.shape, axis, value.shape)
+        return None if kept is None else _Ramp(inner.first, kept)
     return inner if source.shape[axis] == value.shape[axis] else None
 
 
@@ -73,7 +68,7 @@ def box_of(indices: Value, shape: Shape) -> list[tuple[Dim, Dim]] | None:
         # An empty range may start past the end.
         box.append((start if sizes.differ(count, 0) else sizes.minimum(start, length), count))
         walked += [ramp.axis] * (count != 1)
-    return box if walked == _long_axes(indices.shape[:-1]) else None
+    return box if tuple(walked) == sizes.long_axes(indices.shape[:-1]) else None
 
 
 def with_box(x: Value, box: list[tuple[Dim, Dim]], content: Value, axis: int = 0) -> Value:

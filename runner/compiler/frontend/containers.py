@@ -130,11 +130,11 @@ def packed(b: Builder, sequence: TensorSequence, form: SequenceForm | None = Non
         case Listed(items) if len(known) == rank:
             return Stacked(ops.stack(items, 0) if items else b.full((0, *known), 0, form.dtype))
         case Listed(items):
-            flat = ops.concat([b.constant([], form.dtype), *(ops.reshape(x, (x.size,)) for x in items)], 0)
+            flat = ops.concat([b.constant([], form.dtype), *(ops.ravel(x) for x in items)], 0)
             return Ragged(flat, ops.reshape(b.sizes([x.shape for x in items]), (len(items), rank)), form.common)
         case Stacked(rows) if len(known) < rank:
             shapes = ops.broadcast(b.sizes(rows.shape[1:]), (rows.shape[0], rank))
-            return Ragged(ops.reshape(rows, (rows.size,)), shapes, form.common)
+            return Ragged(ops.ravel(rows), shapes, form.common)
         case Ragged(flat, shapes, _):
             return Ragged(flat, shapes, form.common)
     return sequence

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
@@ -109,7 +108,7 @@ class Builder:
         if not prim.foldable or sizes.symbols_in(tuple(attrs.values())):
             return None
         arrays = [x.data for x in inputs if x.data is not None]
-        elements = sum(math.prod(sizes.with_hints(kind.shape)) for kind in types)
+        elements = sum(sizes.typical_count(kind.shape) for kind in types)
         if len(arrays) < len(inputs):
             return self._fold_sizes(prim, inputs, attrs, types[0]) if elements <= SIZE_ELEMENTS else None
         stored = [x.data.size for x in set(inputs) if x.data is not None]
@@ -164,18 +163,22 @@ class Builder:
             self._nodes, self._known, self.revealed, self.origin = outer
             self._depth -= 1
 
-    def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-        """Repeat a graph's nodes here, on other inputs."""
+    def inline(
+        self,
+        graph: Graph,
+        inputs: Sequence[Value],
+        repeat: Callable[[Node, tuple[Value, ...]], Sequence[Value]] | None = None,
+    ) -> list[Value]:
+        """Repeat a graph's nodes here, on other inputs: as they stand, or each in the way that `repeat` has."""
         values = dict(zip(graph.inputs, inputs, strict=True))
 
         def local(value: Value) -> Value:
             return values[value] if value.data is None else self.constant(value.data)
 
         for node in graph.nodes:
-            self.origin = node.origin
-            values.update(
-                zip(node.outputs, self.emit(node.prim, tuple(map(local, node.inputs)), node.attrs), strict=True)
-            )
+            self.origin, operands = node.origin, tuple(map(local, node.inputs))
+            results = repeat(node, operands) if repeat else self.emit(node.prim, operands, node.attrs)
+            values.update(zip(node.outputs, results, strict=True))
         return list(map(local, graph.outputs))
 
 

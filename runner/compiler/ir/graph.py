@@ -67,6 +67,10 @@ class Value:
         return sizes.product(self.shape)
 
     @property
+    def typical_size(self) -> int:
+        return sizes.typical_count(self.shape)
+
+    @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 

@@ -26,6 +26,10 @@ class Site:
         """The same primitive on other operands, with some attributes changed."""
         return self.builder.emit(self.prim, inputs, self.attrs | changes)
 
+    def decomposed(self) -> Result:
+        """The same result from simpler primitives, if the node has such a form."""
+        return self.prim.decompose(*self.inputs, **self.attrs)
+
     def uses(self, value: Value) -> int:
         return self._rewriter.uses.get(value, 1)
 
@@ -134,5 +138,5 @@ def rewrite_fully(graph: Graph, rules: Rules, sweeps: int = 12) -> Graph:
 def decomposing(prims: Callable[[Primitive], bool]) -> Rules:
     """Rules that open up the chosen primitives, where they have a decomposition."""
     rules = Rules()
-    rules.on()(lambda site: site.prim.decompose(*site.inputs, **site.attrs) if prims(site.prim) else None)
+    rules.on()(lambda site: site.decomposed() if prims(site.prim) else None)
     return rules

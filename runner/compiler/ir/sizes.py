@@ -378,6 +378,28 @@ def with_hints(shape: Shape, known: Mapping[Symbol, int] | None = None) -> tuple
     return tuple(size if isinstance(size, int) else max(values.resolve(size), 1) for size in shape)
 
 
+def typical_count(shape: Shape) -> int:
+    """How many elements a tensor of this shape plausibly has."""
+    return math.prod(with_hints(shape))
+
+
+def long_axes(shape: Shape) -> tuple[int, ...]:
+    return tuple([axis for axis, size in enumerate(shape) if size != 1])
+
+
+def axis_after_reshape(before: Shape, axis: int, after: Shape) -> int | None:
+    """Where an axis is after a reshape that leaves it whole."""
+    place = product(before[:axis]), before[axis]
+    return next((k for k, length in enumerate(after) if (product(after[:k]), length) == place), None)
+
+
+def with_wildcard(shape: Shape) -> Shape:
+    """A reshape's target with -1 for its open size, where it has only one and that can be worked out."""
+    if sum(not isinstance(size, int) for size in shape) != 1 or 0 in shape:
+        return shape
+    return tuple(size if isinstance(size, int) else -1 for size in shape)
+
+
 def is_static(shape: Iterable[Dim]) -> bool:
     return Expr not in map(type, shape)
 

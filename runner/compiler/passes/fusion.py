@@ -103,11 +103,6 @@ def affine_into_inputs(site: Site) -> Value | None:
         vector = _per_channel(data.transpose(order) if order and data.ndim else data, channels)
         return (value, None) if vector is None else (found[0], vector)
 
-    def spread(vector: Array) -> Array:
-        """One element for each weight's input channel."""
-        rows = np.repeat(vector.reshape(groups, -1), len(matrix) // groups if groups > 1 else 1, 0)
-        return rows.reshape(len(rows), *(1,) * (matrix.ndim - 2), -1)
-
     matrix = weights.data
     x, shift = peeled(x, ops.add)
     x, scale = peeled(x, ops.mul)
@@ -120,8 +115,8 @@ def affine_into_inputs(site: Site) -> Value | None:
     if shift is not None and padded:
         x = x + shift / scale
     elif shift is not None:
-        bias = bias + (matrix * spread(shift)).reshape(len(matrix), -1).sum(1)
-    return site.again(x, weights if scale is None else weights * spread(scale), bias)[0]
+        bias = bias + (matrix * ops.by_input_channel(shift, matrix, groups)).reshape(len(matrix), -1).sum(1)
+    return site.again(x, weights if scale is None else weights * ops.by_input_channel(scale, matrix, groups), bias)[0]
 
 
 @rules.on(ops.conv)

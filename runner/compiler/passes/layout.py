@@ -11,7 +11,6 @@ from __future__ import annotations
 import functools
 import heapq
 import itertools
-import math
 from typing import NamedTuple
 
 from runner.compiler.ir import Graph, Node, Shape, Value, ops, sizes
@@ -38,8 +37,8 @@ class _Stored:
 
     def __init__(self, value: Value) -> None:
         self.shape = value.shape
-        self.weight = math.prod(sizes.with_hints(value.shape)) * value.dtype.itemsize + _OVERHEAD_BYTES
-        self.made = self._long = _long_axes(value.shape)
+        self.weight = value.typical_size * value.dtype.itemsize + _OVERHEAD_BYTES
+        self.made = self._long = sizes.long_axes(value.shape)
         self.asked: dict[Perm, int] = {}
         self.ports: list[_Port] = []
 
@@ -55,10 +54,6 @@ class _Stored:
             self.asked[essence] = total
         else:
             del self.asked[essence]
-
-
-def _long_axes(shape: Shape) -> Perm:
-    return tuple([axis for axis, size in enumerate(shape) if size != 1])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -139,7 +134,7 @@ class _Choice:
 
 def _reshape_groups(before: Shape, after: Shape) -> list[tuple[Perm, Perm]]:
     """The runs of axes that a reshape turns into one another. Whole runs can be put in any order."""
-    left, right = _long_axes(before), _long_axes(after)
+    left, right = sizes.long_axes(before), sizes.long_axes(after)
     ends = {sizes.product(after[: axis + 1]): place for place, axis in enumerate(right, 1)}
     cuts = [(0, 0)]
     for place, axis in enumerate(left[:-1], 1):

@@ -5,7 +5,6 @@ A classifier that reads one token then runs its last layer on that token alone.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -97,7 +96,7 @@ def _operand_picks(node: Node, pick: Pick) -> list[Pick] | None:
 
 
 def _is_worthwhile(value: Value, picks: list[Pick]) -> bool:
-    elements = [math.prod(sizes.with_hints(shape)) for shape in (value.shape, *(_shape(value, x) for x in picks))]
+    elements = [sizes.typical_count(shape) for shape in (value.shape, *(_shape(value, x) for x in picks))]
     return len(picks) <= _MOST_PICKS and sum(elements[1:]) <= _LARGEST_SHARE * elements[0]
 
 

@@ -59,7 +59,7 @@ def conv_depth_as_batch(site: Site) -> Value | None:
     x, weights, bias = site.inputs
     if x.rank <= 4:
         return None
-    x = _spatial_pad(x, [site.attrs["pads"][0]] + [(0, 0)] * (x.rank - 3))
+    x = ops.pad_axis(x, 1, *site.attrs["pads"][0])
     layers = [
         site.again(
             ops.reshape(part, (-1, *part.shape[2:])), weights[:, tap], bias * (tap == 0), **_only(site, slice(1, None))
@@ -97,7 +97,7 @@ def _counts(site: Site, axis: int) -> Value:
     """How many true elements each window holds along an axis."""
     x = site.inputs[0]
     ones = site.builder.full(ops.replaced((1,) * x.rank, axis + 1, x.shape[axis + 1]), 1, x.dtype)
-    padded = _spatial_pad(ones, ops.replaced([(0, 0)] * (x.rank - 2), axis, site.attrs["pads"][axis]))
+    padded = ops.pad_axis(ones, axis + 1, *site.attrs["pads"][axis])
     return functools.reduce(ops.add, _taps(site, padded, axis))
 
 
@@ -116,7 +116,7 @@ def spread_dilated_weights(site: Site) -> Value | None:
         return None
     for axis, gap in enumerate(site.attrs["dilations"], 1):
         size, spread = weights.shape[axis], ops.unsqueeze(weights, axis + 1)
-        spread = ops.pad(spread, ops.replaced([(0, 0)] * spread.rank, axis + 1, (0, gap - 1)))
+        spread = ops.pad_axis(spread, axis + 1, 0, gap - 1)
         weights = ops.narrow(
             ops.reshape(spread, ops.replaced(weights.shape, axis, size * gap)), axis, 0, ops.reach(size, gap)
         )

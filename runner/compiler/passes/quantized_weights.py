@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from runner.compiler.ir import FLOAT, Graph, Value, ops, sizes
@@ -71,11 +69,9 @@ def reshape_integers(site: Site) -> Value | None:
     counts = [1] * len(after)
     for axis, count in enumerate(sizes.static(scale.shape)):
         if count > 1:
-            place = math.prod(before[:axis]), before[axis]
-            kept = [index for index, length in enumerate(after) if (math.prod(after[:index]), length) == place]
-            if not kept:
+            if (kept := sizes.axis_after_reshape(before, axis, after)) is None:
                 return None
-            counts[kept[0]] = count
+            counts[kept] = count
     return node.prim.emit(ops.reshape(q, after), ops.reshape(scale, counts), ops.reshape(zero, counts), **node.attrs)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 
 from runner.compiler.ir import FLOAT, Array, Node, Primitive, Type, Value, evaluate, ops, sizes
 from runner.compiler.ir.rewrite import Result, Rules, Site, rewrite
+from runner.compiler.quantize.errors import MASKING
 from runner.compiler.quantize.network import Network
 from runner.compiler.quantize.running import Feed, Running, exposing
 
 _SLOTS = 128
 _KEPT_ROWS = 4
-_LARGEST = 1e9
-"""Larger values stand for "masked out"; no grid can hold them beside the others."""
 _ROWS = 12_000
 """How many of a layer's input vectors are enough for their covariance."""
 _WIDEST_BLOCK = 1152
@@ -58,7 +57,7 @@ class Extremes:
         return np.stack(self._lows), np.stack(self._highs)
 
     def fit_a_grid(self) -> bool:
-        return bool(self.elements) and all(bool((np.abs(x) < _LARGEST).all()) for x in self.arrays())
+        return bool(self.elements) and all(bool((np.abs(x) < MASKING).all()) for x in self.arrays())
 
 
 class Moments:

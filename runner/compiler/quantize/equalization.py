@@ -12,7 +12,7 @@ from runner.compiler.ir import Array, Graph, Node, Value, ops
 from runner.compiler.ir.rewrite import Result, Rules, Site, rewrite
 from runner.compiler.quantize.calibration import Statistics
 from runner.compiler.quantize.factors import by_input_channel, column_peaks, input_factors
-from runner.compiler.quantize.network import Network, elements, stored
+from runner.compiler.quantize.network import Network, stored
 from runner.compiler.quantize.plan import Mode
 from runner.compiler.quantize.ranges import Ranges
 
@@ -34,7 +34,7 @@ def _carriers(node: Node) -> list[Value]:
     if prim in (ops.add, ops.sub):
         return list(node.inputs) if node.inputs[1].shape[-1:] == y.shape[-1:] else []
     if prim is ops.mul:
-        larger = max(node.inputs, key=elements)
+        larger = max(node.inputs, key=lambda x: x.typical_size)
         return [larger] if node.inputs[0] is not node.inputs[1] and larger.shape[-1:] == y.shape[-1:] else []
     carries = (
         prim in (ops.leaky_relu, ops.max_pool, ops.average_pool, ops.resize, ops.reshape)
@@ -97,8 +97,8 @@ def equalized(
             factors |= dict.fromkeys(stream.values, _weight_balance(stream))
         elif all(layer.inputs[0] in extremes and layer.inputs[0].rank > 1 for layer in stream.readers):
             # A pooled copy, as squeeze-and-excite layers read, says little about the tensor itself.
-            most = max(elements(layer.inputs[0]) for layer in stream.readers)
-            large = (layer for layer in stream.readers if 8 * elements(layer.inputs[0]) >= most)
+            most = max(layer.inputs[0].typical_size for layer in stream.readers)
+            large = (layer for layer in stream.readers if 8 * layer.inputs[0].typical_size >= most)
             inputs = {layer: Ranges.of(extremes[layer.inputs[0]]) for layer in large}
             factors |= dict.fromkeys(stream.values, input_factors(inputs, (Mode.STATIC, Mode.DYNAMIC)))
     rules = Rules()

@@ -9,7 +9,8 @@ import numpy as np
 
 from runner.compiler.ir import Array
 
-_LARGEST = 1e9
+MASKING = 1e9
+"""Larger values stand for "masked out"; no grid can hold them beside the others."""
 _HOPELESS = 10.0
 
 
@@ -19,7 +20,7 @@ def decibels(error: float) -> float:
 
 
 def _ordinary(x: Array, centred: bool) -> Array:
-    x = np.where(np.abs(x) < _LARGEST, x, 0).astype(np.float32, copy=False)
+    x = np.where(np.abs(x) < MASKING, x, 0).astype(np.float32, copy=False)
     return x - x.mean(-1, keepdims=True) if centred else x
 
 

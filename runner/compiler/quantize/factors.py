@@ -32,10 +32,7 @@ _MOST_OUTPUTS = 256
 
 
 def by_input_channel(layer: Node, vector: Array) -> Array:
-    """A vector over the layer's input channels, made to broadcast against its weights."""
-    weights, groups = stored(layer.inputs[1]), layer.attrs.get("groups", 1)
-    rows = np.repeat(vector.reshape(groups, -1), len(weights) // groups if groups > 1 else 1, 0)
-    return rows.reshape(len(rows), *(1,) * (weights.ndim - 2), -1)
+    return ops.by_input_channel(vector, stored(layer.inputs[1]), layer.attrs.get("groups", 1))
 
 
 def column_peaks(layer: Node) -> Array:

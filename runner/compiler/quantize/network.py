@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from functools import cached_property
 
@@ -32,10 +31,6 @@ _MOST_PARTS = 8
 _MANY_CLASSES = 2048
 
 
-def elements(value: Value) -> int:
-    return math.prod(sizes.with_hints(value.shape))
-
-
 def variables(node: Node) -> list[Value]:
     """The float operands that are not constant."""
     return [x for x in node.inputs if x.dtype == FLOAT and x.data is None]
@@ -48,10 +43,10 @@ def is_move(node: Node) -> bool:
 
 def multiply_adds(node: Node) -> int:
     if node.prim is ops.matmul:
-        return elements(node.output) * sizes.with_hints(node.inputs[0].shape)[-1]
+        return node.output.typical_size * sizes.with_hints(node.inputs[0].shape)[-1]
     if node.prim not in LAYERS:
         return 0
-    return math.prod(sizes.with_hints(node.output.shape[:-1])) * elements(node.inputs[1])
+    return sizes.typical_count(node.output.shape[:-1]) * node.inputs[1].typical_size
 
 
 def stored(value: Value) -> Array:
@@ -83,7 +78,7 @@ class Network:
             node
             for node in self.nodes
             if node.prim is ops.gather and node.attrs["axis"] == 0 and node.inputs[0].rank == 2
-            if elements(node.inputs[0]) >= _SMALLEST_TABLE and _is_finite_constant(node.inputs[0])
+            if node.inputs[0].typical_size >= _SMALLEST_TABLE and _is_finite_constant(node.inputs[0])
         )
 
     def weights(self, node: Node) -> Array:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from runner.compiler.ir import Node, ops
-from runner.compiler.quantize.network import LAYERS, Network, elements, multiply_adds, stored, variables
+from runner.compiler.quantize.network import LAYERS, Network, multiply_adds, stored, variables
 from runner.errors import UsageError
 from runner.options import Quantization
 
@@ -65,13 +65,13 @@ def _nanoseconds(node: Node, mode: Mode | None) -> float:
 
     Estimates choose the same layers on every run, which measurements would not.
     """
-    read, written = sum(map(elements, variables(node))), elements(node.output)
+    read, written = sum(x.typical_size for x in variables(node)), node.output.typical_size
     if node.prim not in LAYERS:
-        table = sum(map(elements, node.inputs)) - read if node.prim is ops.gather else 0
+        table = sum(x.typical_size for x in node.inputs) - read if node.prim is ops.gather else 0
         return 0.05 * (read + written) + (0.05 * (read + written + table) + 500) * (mode in (Mode.HALF, Mode.FLOAT))
     _, *window, depth = stored(node.inputs[1]).shape
     depth *= node.attrs.get("groups", 1)
-    work, weights, rows = multiply_adds(node), elements(node.inputs[1]), read / depth
+    work, weights, rows = multiply_adds(node), node.inputs[1].typical_size, read / depth
     floats = (0.028 if ops.is_depthwise(node) else 0.009) * work + 0.045 * weights
     integers = (0.022 if ops.is_depthwise(node) else 0.0025) * work + 0.06 * written + 0.005 * weights
     dynamic = integers + 0.2 * read + 0.05 * written + 10 * rows * (math.prod(window) == 1)

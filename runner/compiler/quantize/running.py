@@ -11,6 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from runner.compiler.backends.litert import legalized
 from runner.compiler.backends.litert.emitter import Emitter
+from runner.compiler.backends.litert.file import write_model
 from runner.compiler.backends.litert.integer import fuse_integer_kernels
 from runner.compiler.backends.litert.model import Model
 from runner.compiler.ir import Array, Graph, Value
@@ -25,7 +26,7 @@ def exposing(graph: Graph, values: Sequence[Value]) -> Graph:
 
 
 def content_of(model: Model) -> bytes:
-    model.write(file := io.BytesIO())
+    write_model(model, file := io.BytesIO())
     return file.getvalue()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.compiler.ir import Builder, Graph, Shape, Value, ops, sizes
+from runner.compiler.ir import Builder, Graph, Node, Shape, Value, ops, sizes
 
 
 def specialized(graph: Graph, shapes: Sequence[Shape]) -> Graph:
@@ -23,20 +23,12 @@ def _resolved(graph: Graph, known: sizes.Bindings) -> Graph:
 
 
 def _repeat(b: Builder, graph: Graph, inputs: Sequence[Value], known: sizes.Bindings) -> list[Value]:
-    values = dict(zip(graph.inputs, inputs, strict=True))
-
-    def local(x: Value) -> Value:
-        return values[x] if x.data is None else b.constant(x.data)
-
-    for node in graph.nodes:
-        b.origin, operands = node.origin, tuple(map(local, node.inputs))
+    def at_known_sizes(node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:
         attrs = {name: known.resolve(item) for name, item in node.attrs.items()}
-        results: Sequence[Value]
         if node.prim is ops.from_sizes:
-            results = [b.sizes(np.array(attrs["items"], object).reshape(attrs["shape"]), attrs["dtype"])]
-        elif node.prim is ops.cond and operands[0].data is not None and not node.defines:
-            results = _repeat(b, attrs["then" if operands[0].data else "otherwise"], operands[1:], known)
-        else:
-            results = b.emit(node.prim, operands, attrs | {k: _resolved(g, known) for k, g in node.subgraphs.items()})
-        values.update(zip(node.outputs, results, strict=True))
-    return list(map(local, graph.outputs))
+            return [b.sizes(np.array(attrs["items"], object).reshape(attrs["shape"]), attrs["dtype"])]
+        if node.prim is ops.cond and operands[0].data is not None and not node.defines:
+            return _repeat(b, attrs["then" if operands[0].data else "otherwise"], operands[1:], known)
+        return b.emit(node.prim, operands, attrs | {k: _resolved(g, known) for k, g in node.subgraphs.items()})
+
+    return b.inline(graph, inputs, at_known_sizes)

@@ -16,7 +16,7 @@ from runner.compiler.quantize import placement
 from runner.compiler.quantize.calibration import Statistics, calibrate
 from runner.compiler.quantize.equalization import equalized
 from runner.compiler.quantize.errors import Yardstick
-from runner.compiler.quantize.network import Network, elements, is_move, is_scores, variables
+from runner.compiler.quantize.network import Network, is_move, is_scores, variables
 from runner.compiler.quantize.plan import selected
 from runner.compiler.quantize.rewriting import Parameters
 from runner.compiler.quantize.running import Feed, Running, exposing
@@ -91,7 +91,7 @@ class Study:
     @cached_property
     def search_feeds(self) -> list[Feed]:
         feeds, size = [], 0
-        per_sample = sum(4 * elements(y) for y in self.plain.graph.outputs)
+        per_sample = sum(4 * y.typical_size for y in self.plain.graph.outputs)
         for feed in self._feeds(self._searched):
             feeds.append(feed)
             if (size := size + sum(x.nbytes for x in feed) + 2 * per_sample) > _SEARCHED_BYTES:

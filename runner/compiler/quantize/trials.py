@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import numpy as np
 
 from runner.compiler.ir import Array, Graph, Node, Value, ops
-from runner.compiler.quantize.network import LAYERS, elements
+from runner.compiler.quantize.network import LAYERS
 from runner.compiler.quantize.running import Feed, Running
 
 _STAGES = 16
@@ -50,7 +50,7 @@ def _cuts(graph: Graph) -> list[int]:
     if any(node.prim is ops.dequantize or node.symbols() for node in graph.nodes):
         return []
     places = [place for place, node in enumerate(graph.nodes) if node.prim in LAYERS]
-    weights = np.array([elements(graph.nodes[place].inputs[1]) for place in places], np.float64)
+    weights = np.array([graph.nodes[place].inputs[1].typical_size for place in places], np.float64)
     before = np.cumsum(weights + weights.sum() / max(len(places), 1)) if places else np.zeros(1)
     starts = np.flatnonzero(np.diff(before * _STAGES // (before[-1] + 1))) + 1
     return [places[start] for start in starts]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from runner.compiler.backends.litert import kernels  # noqa: F401  (registers them)
 from runner.compiler.backends.litert.emitter import Emitter
+from runner.compiler.backends.litert.file import write_model
 from runner.compiler.backends.litert.integer import fuse_integer_kernels
 from runner.compiler.backends.litert.legalize import emptiness, gpu, operations, types
 from runner.compiler.backends.litert.model import Model
@@ -63,4 +64,4 @@ def build_litert(program: Program) -> Model:
 def write_litert(program: Program, path: str | os.PathLike[str]) -> None:
     model = build_litert(program)
     with Path(path).open("wb") as file:
-        model.write(file)
+        write_model(model, file)

@@ -4,30 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from runner.compiler.backends.litert import schema
 from runner.compiler.backends.litert.model import Model, Operator, Subgraph, Tensor
 from runner.compiler.backends.litert.run_time_sizes import RunTimeSizes
+from runner.compiler.backends.registry import Kernels
 from runner.compiler.ir import FLOAT, INT32, Array, Graph, Node, Primitive, Type, Value, ops, sizes
 from runner.errors import UnsupportedError
 
 Kernel = Callable[["Emitter", Node], None]
-AnyKernel = TypeVar("AnyKernel", bound=Kernel)
-KERNELS: dict[Primitive, Kernel] = {}
+KERNELS = Kernels[Kernel]()
+emits = KERNELS.on
 
 CLIPS = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1"}
 _HALVED_FROM = 1024
-
-
-def emits(*prims: Primitive) -> Callable[[AnyKernel], AnyKernel]:
-    def register(kernel: AnyKernel) -> AnyKernel:
-        KERNELS.update(dict.fromkeys(prims, kernel))
-        return kernel
-
-    return register
 
 
 class Emitter:
@@ -125,15 +118,11 @@ class Emitter:
         return reader if reader and reader.prim is prim else None
 
     def reshape(self, source: Value | Tensor, target: Value | Tensor) -> None:
-        shape = target.shape
-        if sum(not isinstance(size, int) for size in shape) == 1 and 0 not in shape:
-            # XNNPACK takes only constant shapes.
-            shape = tuple(size if isinstance(size, int) else -1 for size in shape)
-        self.add("RESHAPE", [source, self.sizes.vector(shape)], [target])
+        # XNNPACK takes only constant shapes.
+        self.add("RESHAPE", [source, self.sizes.vector(sizes.with_wildcard(target.shape))], [target])
 
     def copy(self, tensor: Tensor) -> Tensor:
-        twin = Tensor(tensor.name, tensor.dtype, tensor.shape, None, tensor.quantization)
-        self.reshape(tensor, twin)
+        self.reshape(tensor, twin := tensor.twin())
         return twin
 
     def distinct(self, tensors: Sequence[Tensor]) -> list[Tensor]:

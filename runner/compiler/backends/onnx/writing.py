@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from runner.compiler.backends.naming import UniqueNames
 from runner.compiler.backends.onnx.graph import OMITTED, Body, Operation, Tensor
 from runner.compiler.frontend.opsets import all_graphs
 from runner.compiler.frontend.source import Source
@@ -28,26 +29,13 @@ def _bytes_of(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-class _Names:
-    def __init__(self) -> None:
-        self.taken, self._repeats = {""}, Counter[str]()
-
-    def new(self, stem: str) -> str:
-        name = stem
-        while name in self.taken:
-            self._repeats[stem] += 1
-            name = f"{stem}_{self._repeats[stem]}"
-        self.taken.add(name)
-        return name
-
-
 class _Writer:
     def __init__(self, main: Body) -> None:
         self.main = main
         self.large: dict[str, Array] = {}
         """The constants whose data is left out at first."""
-        self._names, self._node_names = _Names(), _Names()
-        self._names.taken.update(spec.name for spec in (*main.input_specs, *main.output_specs))
+        self._names = UniqueNames(["", *(spec.name for spec in (*main.input_specs, *main.output_specs))])
+        self._node_names = UniqueNames([""])
         self._named = {OMITTED: ""} | {x: spec.name for x, spec in zip(main.inputs, main.input_specs, strict=True)}
         self._twins: dict[Tensor, Tensor] = {}
         self._homes: defaultdict[Body, list[Tensor]] = defaultdict(list)
@@ -75,7 +63,7 @@ class _Writer:
     def name(self, tensor: Tensor) -> str:
         tensor = self._twins.get(tensor, tensor)
         if tensor not in self._named:
-            self._named[tensor] = self._names.new(tensor.name)
+            self._named[tensor] = self._names.like(tensor.name)
         return self._named[tensor]
 
     def graph(self, body: Body) -> GraphProto:
@@ -83,7 +71,7 @@ class _Writer:
         outputs: list[ValueInfoProto] = []
         copies = []
         for tensor, spec in zip(body.outputs, body.output_specs, strict=True):
-            name = spec.name if body is self.main else self._names.new(spec.name)
+            name = spec.name if body is self.main else self._names.like(spec.name)
             if tensor in own and tensor not in self._named:
                 self._named[tensor] = name
             elif self._named.get(tensor) != name and name not in (spec.name for spec in outputs):
@@ -106,7 +94,7 @@ class _Writer:
         if "." in operation.kind:
             node.domain, node.overload = source.domain, source.overload
         if source.name:
-            node.name = self._node_names.new(source.name)
+            node.name = self._node_names.like(source.name)
         return node
 
     def _stored(self, tensor: Tensor) -> TensorProto:

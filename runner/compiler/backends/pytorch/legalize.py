@@ -25,7 +25,7 @@ def computed_recurrence(site: Site) -> Result:
     x, *parameters = site.inputs[:5]
     if all(value.data is not None for value in parameters) and x.shape[0] != 0:
         return None
-    return site.prim.decompose(*site.inputs, **site.attrs)
+    return site.decomposed()
 
 
 @rules.on(ops.pad)
@@ -34,12 +34,12 @@ def pad_from_contents(site: Site) -> Result:
     (x,), pads, mode = site.inputs, site.attrs["pads"], site.attrs["mode"]
     if mode == "constant":
         is_exact = x.is_float or abs(site.attrs["value"]) <= 2**53
-        return None if is_exact else site.prim.decompose(x, **site.attrs)
+        return None if is_exact else site.decomposed()
     count = max(x.rank - next(axis for axis, pair in enumerate(pads) if pair != (0, 0)), x.rank - 2)
     fits = mode == "edge" or operand_limits.pads_fit(site)
     filled = sizes.at_most(1, sizes.product(x.shape[1:]))
     if count > 3 or count == x.rank or not x.is_float or not filled or not fits:
-        return site.prim.decompose(x, **site.attrs)
+        return site.decomposed()
     amounts = tuple(n for pair in reversed(pads[-count:]) for n in pair)
     return native.function("F.pad", x, shape=site.node.output.shape, pad=amounts, mode=_PAD_MODES[mode])
 
@@ -83,7 +83,7 @@ def prelu_with_any_slope(site: Site) -> Result:
 
 @rules.on(ops.layer_norm)
 def layer_norm_of_open_width(site: Site) -> Result:
-    return None if isinstance(site.inputs[0].shape[-1], int) else site.prim.decompose(*site.inputs, **site.attrs)
+    return None if isinstance(site.inputs[0].shape[-1], int) else site.decomposed()
 
 
 def legalized(graph: Graph) -> Graph:

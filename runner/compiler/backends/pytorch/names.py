@@ -5,9 +5,9 @@ from __future__ import annotations
 import builtins
 import keyword
 import re
-from collections import Counter
 from collections.abc import Iterable
 
+from runner.compiler.backends.naming import UniqueNames
 from runner.compiler.ir import Origin
 
 _LONGEST = 48
@@ -40,21 +40,15 @@ def layer_name(origin: Origin | None) -> str:
     return "/".join(part for part, after in zip(parts, [*parts[1:], ""], strict=False) if not after.startswith(part))
 
 
-class Names:
+class Names(UniqueNames):
     """Hands out identifiers, each once."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.taken = {*reserved, *keyword.kwlist}
-        self._repeats: Counter[str] = Counter()
+        super().__init__([*reserved, *keyword.kwlist])
 
     def new(self, text: str, kind: str) -> str:
         """An identifier that resembles `text`. It starts with `kind` where `text` does not start with a letter."""
         stem = words(text)
         if len(stem) > _LONGEST:
             stem = stem[-_LONGEST:].split("_", 1)[-1]
-        name = stem = stem if stem[:1].isalpha() else f"{kind}_{stem}".rstrip("_")
-        while name in self.taken:
-            self._repeats[stem] += 1
-            name = f"{stem}_{self._repeats[stem]}"
-        self.taken.add(name)
-        return name
+        return self.like(stem if stem[:1].isalpha() else f"{kind}_{stem}".rstrip("_"))

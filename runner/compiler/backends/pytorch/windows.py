@@ -88,7 +88,7 @@ def transposed_convolution(site: Site) -> Result:
     if all(pair == (0, 0) for pair in added):
         y = layer(bias, shape=whole)
     else:
-        y = _padded(layer(ops.zero_bias(bias), shape=whole), added) + ops.unsqueeze(bias, *range(1, x.rank - 1))
+        y = _padded(layer(ops.zero_bias(bias), shape=whole), added) + ops.along(bias, 1, x.rank)
     return ops.channels_last(ops.strided_slice(y, (0, 0, *(sizes.maximum(low, 0) for low, _ in pads)), shape))
 
 
@@ -148,7 +148,7 @@ def resize(site: Site) -> Value:
             places = site.builder.iota(count, x.dtype) * length / count
             low = ops.cast(places, INT64)
             before, after = (ops.gather(x, ops.minimum(low + step, length - 1), axis) for step in (0, 1))
-            x = before + (after - before) * ops.unsqueeze(places - ops.floor(places), *range(1, 4 - axis))
+            x = before + (after - before) * ops.along(places - ops.floor(places), axis, 4)
     return ops.channels_last(x)
 
 

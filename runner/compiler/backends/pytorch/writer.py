@@ -5,29 +5,21 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from runner.compiler.backends.pytorch.listing import Listing
 from runner.compiler.backends.pytorch.literals import call, number
 from runner.compiler.backends.pytorch.members import Members
-from runner.compiler.ir import Dim, Graph, Node, Origin, Primitive, Value, ops, sizes
+from runner.compiler.backends.registry import Kernels
+from runner.compiler.ir import Dim, Graph, Node, Origin, Value, ops, sizes
 from runner.compiler.ir.sizes import Call, Expr
 from runner.errors import UnsupportedError
 
 Kernel = Callable[["Writer", Node], str | None]
 """Gives an expression for the node's outputs, or None after it has written statements and bound them itself."""
-AnyKernel = TypeVar("AnyKernel", bound=Kernel)
-KERNELS: dict[Primitive, Kernel] = {}
+KERNELS = Kernels[Kernel]()
+writes = KERNELS.on
 
 _FLAT = (ops.floor, ops.ceil, ops.round_even, ops.sign, ops.bitcast)
-
-
-def writes(*prims: Primitive) -> Callable[[AnyKernel], AnyKernel]:
-    def register(kernel: AnyKernel) -> AnyKernel:
-        KERNELS.update(dict.fromkeys(prims, kernel))
-        return kernel
-
-    return register
 
 
 def _with_gradients(graph: Graph) -> set[Node]:

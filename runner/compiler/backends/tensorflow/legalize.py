@@ -30,10 +30,10 @@ def _lacks_kernel(prim: Primitive, dtype: DType) -> bool:
 
 @rules.on(ops.pad)
 def pad_from_contents(site: Site) -> Result:
-    (x,), mode = site.inputs, site.attrs["mode"]
+    mode = site.attrs["mode"]
     if mode == "constant" or (mode == "reflect" and operand_limits.pads_fit(site)):
         return None
-    return site.prim.decompose(x, **site.attrs)
+    return site.decomposed()
 
 
 @rules.on(ops.erf)

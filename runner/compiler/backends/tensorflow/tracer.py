@@ -6,33 +6,26 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from runner.compiler.backends.arrays import identity
-from runner.compiler.ir import Array, Dim, DType, Graph, Node, Primitive, Shape, Value, sizes
+from runner.compiler.backends.registry import Kernels
+from runner.compiler.ir import Array, Dim, DType, Graph, Node, Shape, Value, sizes
 from runner.compiler.ir.sizes import Call, Expr
 from runner.errors import UnsupportedError
 
 Tensor: TypeAlias = Any
 Kernel = Callable[["Tracer", Node], Any]
 """Gives the node's output, or a sequence of them."""
-AnyKernel = TypeVar("AnyKernel", bound=Kernel)
-KERNELS: dict[Primitive, Kernel] = {}
+KERNELS = Kernels[Kernel]()
+traces = KERNELS.on
 
 _LONGEST_STRIDE = 2**16
 _INLINE_INTEGERS = 64
 """Up to this many integers stay in the graph, where TensorFlow can fold them."""
-
-
-def traces(*prims: Primitive) -> Callable[[AnyKernel], AnyKernel]:
-    def register(kernel: AnyKernel) -> AnyKernel:
-        KERNELS.update(dict.fromkeys(prims, kernel))
-        return kernel
-
-    return register
 
 
 def type_of(dtype: DType) -> Any:

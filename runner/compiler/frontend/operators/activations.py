@@ -98,7 +98,7 @@ def log_softmax(x: Value, axis: int) -> Value:
 
 
 def hardmax(x: Value, axis: int) -> Value:
-    places = ops.unsqueeze(x.builder.iota(x.shape[axis]), *range(1, x.rank - x.axis(axis)))
+    places = ops.along(x.builder.iota(x.shape[axis]), axis, x.rank)
     return ops.cast(ops.equal(ops.argmax(x, axis), places), x.dtype)
 
 

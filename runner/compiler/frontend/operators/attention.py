@@ -66,8 +66,7 @@ def _mask_bias(mask: Value, scores: Value) -> Value:
         return bias
     b.equalities.append((bias.shape[-1], total, False))
     # A short mask hides the keys that it does not reach.
-    pads = [*[(0, 0)] * (bias.rank - 1), (0, total - bias.shape[-1])]
-    return ops.reshape(ops.pad(bias, pads, value=-math.inf), (*bias.shape[:-1], total))
+    return ops.reshape(ops.pad_axis(bias, -1, 0, total - bias.shape[-1], -math.inf), (*bias.shape[:-1], total))
 
 
 @lowers("Attention", since=23)

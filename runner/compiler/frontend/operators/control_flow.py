@@ -273,7 +273,7 @@ def scan_batches(
         for index, backward in enumerate(directions):
             sequences[index] = ops.flip(sequences[index], 0) if backward else sequences[index]
         results = _scan(values[:kept], sequences, body, length)
-        padded = [ops.pad(x, [(0, steps - length), *[(0, 0)] * (x.rank - 1)]) for x in results[kept:]]
+        padded = [ops.pad_axis(x, 0, 0, steps - length) for x in results[kept:]]
         return [go, *results[:kept], *padded]
 
     return tuple(run_loop(b.sizes(batch), b.constant(True), [], len(body.proto.output), one_row, body))

@@ -47,7 +47,7 @@ def find(x: Value, keys: Array) -> Value:
 
 @lowers("ArrayFeatureExtractor", domain=ML)
 def array_feature_extractor(x: Value, indices: Value) -> Value:
-    return ops.gather(as_rows(x), ops.reshape(indices, (indices.size,)), -1)
+    return ops.gather(as_rows(x), ops.ravel(indices), -1)
 
 
 @lowers("Binarizer", domain=ML)
@@ -184,7 +184,7 @@ def tf_idf_vectorizer(
             continue
         for gap in range(1, 2 + max_skip_count * (length > 1)):
             places = ops.gather(columns, _gram_places(tokens, grams, gap)) + b.iota(rows)[:, None] * (width + 1)
-            counts = ops.scatter(counts, ops.reshape(places, (places.size,)), b.full((places.size,), 1, FLOAT), "add")
+            counts = ops.scatter(counts, ops.ravel(places), b.full((places.size,), 1, FLOAT), "add")
     counts = ops.reshape(counts, (rows, width + 1))[:, :width]
     scales = np.ones(width)
     scales[list(ngram_indexes)] = weights or 1

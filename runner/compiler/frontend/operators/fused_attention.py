@@ -134,7 +134,7 @@ def multi_head_attention(
 def _written(past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
     """A cache of this length: each row's past up to its start, then the new entries, then zeros."""
     b, (batch, heads, count, width) = new.builder, new.shape
-    pool = ops.pad(after_past(past, new), [(0, 0), (0, 0), (0, 1), (0, 0)])
+    pool = ops.pad_axis(after_past(past, new), 2, 0, 1)
     room = pool.shape[2]
     places = b.iota(length, INT32)[:, None]
     sources = ops.select(places < starts, places, ops.minimum(places - starts + (room - 1 - count), room - 1))
@@ -212,7 +212,7 @@ def group_query_attention(
 
     scores = soft_capped(scaled_scores(queries, keys, scale or None), softcap)
     if attention_bias is not None:
-        scores += ops.pad(attention_bias, [(0, 0)] * 3 + [(0, room - attention_bias.shape[3])])
+        scores += ops.pad_axis(attention_bias, 3, 0, room - attention_bias.shape[3])
     allowed = b.iota(room, INT32) < ends
     if causal:
         allowed &= key_distances(scores, starts) <= 0

@@ -78,11 +78,11 @@ def _scattered(rows: Value, places: Value, updates: Value, reduction: Any) -> Va
     if reduction not in ("none", "add", "mul", "max", "min", "mean"):
         raise GraphError(f"'{reduction}' is not a reduction")
     updates = ops.reshape(updates, (places.size, *rows.shape[1:]))
-    places = ops.reshape(places, (places.size,))
+    places = ops.ravel(places)
     if reduction != "mean":
         return ops.scatter(rows, places, updates, reduction)
     originals, additions = (rows.builder.full(x.shape[:1], 1, rows.dtype) for x in (rows, places))
-    counts = ops.unsqueeze(ops.scatter(originals, places, additions, "add"), *range(1, rows.rank))
+    counts = ops.along(ops.scatter(originals, places, additions, "add"), 0, rows.rank)
     totals = ops.scatter(rows, places, updates, "add")
     return totals / counts if rows.is_float else totals // counts
 
@@ -113,7 +113,7 @@ def tensor_scatter(
         return ops.concat([update, ops.narrow(cache, axis, count, length - count)], axis)
     lead = cache.builder.full(update.shape[: axis + 1], 0, INT64)
     coordinates = [positions(lead, other) for other in range(axis + 1)]
-    coordinates[axis] += ops.unsqueeze(starts, *range(1, axis + 1))
+    coordinates[axis] += ops.along(starts, 0, axis + 1)
     if mode == "circular":
         coordinates[axis] %= length
     places = flat_index(coordinates, cache.shape[: axis + 1])

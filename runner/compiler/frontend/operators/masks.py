@@ -26,5 +26,5 @@ def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     count = ops.to_size(depth, 1)
     chosen = ops.unsqueeze(ops.wrapped(ops.cast(indices, INT64), count), axis)
-    classes = ops.unsqueeze(indices.builder.iota(count), *range(1, chosen.rank - chosen.axis(axis)))
+    classes = ops.along(indices.builder.iota(count), axis, chosen.rank)
     return ops.select(ops.equal(chosen, classes), values[1], values[0])

@@ -121,6 +121,6 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response_normalization(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    squares = ops.pad(x * x, ops.replaced([(0, 0)] * x.rank, 1, ((size - 1) // 2, size // 2)))
+    squares = ops.pad_axis(x * x, 1, (size - 1) // 2, size // 2)
     total = functools.reduce(ops.add, (ops.narrow(squares, 1, start, x.shape[1]) for start in range(size)))
     return x * ops.power(total * (alpha / size) + bias, -beta)

@@ -50,7 +50,7 @@ def matmul_n_bits(
     q = _unpacked(ops.reshape(packed, (N, -1)), bits, width)
     zeros = _block_zeros(zeros, scales, bits)
     if groups is None and not zeros.is_float and scales.data is not None:
-        x = ops.pad(x, [*[(0, 0)] * (x.rank - 1), (0, width - K)])
+        x = ops.pad_axis(x, -1, 0, width - K)
         return ops.linear(x, ops.stored_weights(q, scales, zeros, bits, dynamic=True), bias)
     # No kernel takes reordered columns or fractional zero points.
     columns = x.builder.constant(np.arange(K) // block_size, INT32) if groups is None else groups[:K]

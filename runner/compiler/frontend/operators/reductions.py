@@ -78,7 +78,7 @@ def arg_extreme(x: Value, *, node: Context, axis: int = 0, keepdims: int = 1, se
 
 def shifted(x: Value, axis: int, distance: int, fill: float) -> Value:
     """Move elements toward the end of an axis, and fill the gap."""
-    padded = ops.pad(x, ops.replaced([(0, 0)] * x.rank, axis, (distance, 0)), value=fill)
+    padded = ops.pad_axis(x, axis, distance, 0, fill)
     return ops.narrow(padded, axis, 0, x.shape[axis])
 
 
@@ -95,7 +95,7 @@ def running(x: Value, axis: int, join: Callable[[Value, Value], Value]) -> Value
     def double(reach: Value, totals: Value) -> list[Value]:
         sources = b.iota(length, INT32) - reach
         joined = join(ops.gather(totals, ops.maximum(sources, 0), axis), totals)
-        inside = ops.unsqueeze(sources >= 0, *range(1, x.rank - axis))
+        inside = ops.along(sources >= 0, axis, x.rank)
         return [reach * 2 < length, reach * 2, ops.select(inside, joined, totals)]
 
     return ops.loop(b.sizes(length) > 1, [b.constant(1, INT32), x], double)[1]

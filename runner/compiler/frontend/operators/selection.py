@@ -7,24 +7,20 @@ from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import BOOL, INT64, GraphError, Value, ops, sizes
 
 
-def _flat(x: Value) -> Value:
-    return ops.reshape(x, (x.size,))
-
-
 def _true_places(mask: Value) -> Value:
-    return _flat(ops.nonzero(mask))
+    return ops.ravel(ops.nonzero(mask))
 
 
 @lowers("NonZero")
 def nonzero(x: Value) -> Value:
     # onnxruntime gives a scalar one coordinate.
-    return ops.swap_last(ops.nonzero(ops.cast(x if x.rank else _flat(x), BOOL)))
+    return ops.swap_last(ops.nonzero(ops.cast(x if x.rank else ops.ravel(x), BOOL)))
 
 
 @lowers("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    x, axis = (_flat(x), 0) if axis is None else (x, axis)
-    return ops.gather(x, _true_places(_flat(condition)[: x.shape[axis]]), axis)
+    x, axis = (ops.ravel(x), 0) if axis is None else (x, axis)
+    return ops.gather(x, _true_places(ops.ravel(condition)[: x.shape[axis]]), axis)
 
 
 @lowers("TopK")
@@ -45,7 +41,7 @@ def _row_order(rows: Value) -> Value:
     """The indices that sort a matrix's rows as words are sorted: by stable passes, from the last column back."""
     count, width = rows.shape
     if width == 1:
-        return _ascending_order(_flat(rows))
+        return _ascending_order(ops.ravel(rows))
 
     def by_column(trip: Value, order: Value) -> list[Value]:
         keys = ops.gather(ops.gather(rows, (width - 1) - trip, 1), order)
@@ -57,7 +53,7 @@ def _row_order(rows: Value) -> Value:
 @lowers("Unique")
 def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, Value, Value, Value]:
     b = x.builder
-    x, axis = (_flat(x), 0) if axis is None else (x, axis)
+    x, axis = (ops.ravel(x), 0) if axis is None else (x, axis)
     rows, count = ops.move_axis(x, axis, 0), x.shape[axis]
     rows = ops.reshape(ops.cast(rows, INT64) if x.dtype == BOOL else rows, (count, sizes.product(rows.shape[1:])))
     order = _row_order(rows)

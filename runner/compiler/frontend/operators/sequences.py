@@ -94,13 +94,13 @@ def _ragged_parts(x: Value, lengths: Value, axis: int) -> Ragged:
     shapes = ops.select(ops.equal(b.iota(x.rank), axis), lengths[:, None], b.sizes(x.shape))
     common = ops.replaced(x.shape, axis, None)
     if sizes.product(x.shape[:axis]) == 1:
-        return Ragged(ops.reshape(x, (x.size,)), shapes, common)
+        return Ragged(ops.ravel(x), shapes, common)
     starts = ops.cumsum(lengths, 0) - lengths
 
     def append(trip: Value, flat: Value) -> list[Value]:
         start, length = (ops.to_size(ops.gather(table, trip), hint=hint) for table, hint in [(starts, 0), (lengths, 1)])
         part = ops.narrow(x, axis, start, length)
-        return [ops.concat([flat, ops.reshape(part, (part.size,))], 0)]
+        return [ops.concat([flat, ops.ravel(part)], 0)]
 
     return Ragged(ops.repeat_times(count, [b.constant([], x.dtype)], append)[0], shapes, common)
 

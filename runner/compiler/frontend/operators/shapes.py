@@ -235,7 +235,7 @@ def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] = ()) -> Valu
         kept = sizes.minimum(x.shape[axis], target)
         x = ops.narrow(x, axis, (x.shape[axis] - kept) // 2, kept)
         before = (target - kept) // 2
-        x = ops.pad(x, ops.replaced([(0, 0)] * x.rank, x.axis(axis), (before, target - kept - before)))
+        x = ops.pad_axis(x, axis, before, target - kept - before)
     return x
 
 

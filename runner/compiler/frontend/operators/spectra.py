@@ -69,7 +69,7 @@ def _factored(x: _Complex, outer: Dim, inner: Dim, sign: int) -> _Complex:
 def _fitted(x: Value, length: Dim) -> Value:
     """The last axis, cut or filled with zeros."""
     kept = sizes.minimum(x.shape[-1], length)
-    padded = ops.pad(ops.narrow(x, -1, 0, kept), [*[(0, 0)] * (x.rank - 1), (0, length - kept)])
+    padded = ops.pad_axis(ops.narrow(x, -1, 0, kept), -1, 0, length - kept)
     return ops.reshape(padded, (*x.shape[:-1], length))
 
 

@@ -23,7 +23,7 @@ def causal_conv_with_state(
     if activation not in ("none", "silu", "swish") or not isinstance(channels, int):
         raise GraphError(f"the activation '{activation}' or the weights {weights} are not valid")
     kept = (taps - 1) * dilation
-    history = ops.pad(x, [(0, 0), (0, 0), (kept, 0)]) if past is None else ops.concat([past, x], 2)
+    history = ops.pad_axis(x, 2, kept, 0) if past is None else ops.concat([past, x], 2)
     y = ops.conv(ops.channels_last(history), ops.channels_last(weights), bias, dilations=[dilation], groups=channels)
     y = y if activation == "none" else y * ops.sigmoid(y)
     return ops.channels_first(y), ops.narrow(history, 2, x.shape[2], kept)

@@ -59,7 +59,7 @@ class _Forest:
         if features.min() < 0 or (isinstance(width, int) and features.max() >= width):
             raise GraphError(f"a node tests a feature that the input {x} does not have")
         tables = [b.constant(table.ravel()) for table in (features, thresholds, onward)]
-        flat, starts = ops.reshape(x, (x.size,)), b.iota(rows, INT32)[:, None] * width
+        flat, starts = ops.ravel(x), b.iota(rows, INT32)[:, None] * width
 
         def descend(level: Value, nodes: Value) -> list[Value]:
             feature, threshold = ops.gather(flat, ops.gather(tables[0], nodes) + starts), ops.gather(tables[1], nodes)

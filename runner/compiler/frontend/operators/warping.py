@@ -37,7 +37,7 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     for axis, length in enumerate(space):
         steps = b.iota(length, theta.dtype) * 2
         places = steps / sizes.maximum(length - 1, 1) if align_corners else (steps + 1) / length
-        grid += ops.unsqueeze(places - 1, *range(1, len(space) - axis + 1)) * theta[..., len(space) - 1 - axis]
+        grid += ops.along(places - 1, axis, len(space) + 1) * theta[..., len(space) - 1 - axis]
     return grid
 
 
@@ -67,7 +67,7 @@ def deformable_conv(
     taps = []
     for axis, steps in enumerate(np.indices(sizes.static(window))):
         starts = b.iota(counts[axis], x.dtype) * geometry["strides"][axis] - geometry["pads"][axis][0]
-        regular = ops.unsqueeze(starts, *range(1, len(space) - axis + 1)) + steps.ravel() * geometry["dilations"][axis]
+        regular = ops.along(starts, axis, len(space) + 1) + steps.ravel() * geometry["dilations"][axis]
         taps.append(ops.axis_taps(ops.channels_last(offsets[:, :, axis]) + regular, space[axis], "linear", "zeros"))
     if mask is not None:
         taps[0] = ops.scaled_taps(taps[0], ops.channels_last(ops.reshape(mask, (planes, count, *counts))))

@@ -7,27 +7,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from runner.compiler.ir import sizes
-from runner.compiler.ir.graph import BOOL, INT32, Array, Graph, GraphError, Node, Type, Value
+from runner.compiler.ir.graph import BOOL, Array, Graph, GraphError, Node, Type, Value
 from runner.compiler.ir.ops import elementwise, indexing, movement, products
 from runner.compiler.ir.primitive import Primitive
 from runner.compiler.ir.sizes import Dim, Symbol
 from runner.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from runner.compiler.ir.builder import Builder
+    pass
 
 Body = Callable[..., Sequence[Value]]
 Run = Callable[..., list[Array]]
-
-_UNROLLED_NODES = 1500
-_UNROLLED_WEIGHTS = 2**21
-"""XNNPACK packs weights anew for each node that reads them, so unrolling may repeat only this many elements."""
-_COPIED_ELEMENTS = 4096
-_SPANS = (256, 16)
-
-
-class UnevenRows(UnsupportedError):
-    """The size of the rows to stack is not known before the loop."""
 
 
 def replay(nodes: Iterable[Node], values: dict[Value, Value]) -> None:
@@ -40,7 +30,7 @@ def replay(nodes: Iterable[Node], values: dict[Value, Value]) -> None:
         b.origin = origin
 
 
-def _replayed(graph: Graph, *inputs: Value) -> list[Value]:
+def replayed(graph: Graph, *inputs: Value) -> list[Value]:
     values = dict(zip(graph.inputs, inputs, strict=True))
     replay(graph.nodes, values)
     return [values.get(value, value) for value in graph.outputs]
@@ -62,7 +52,7 @@ def _closed(graphs: Sequence[Graph], like: Value) -> tuple[list[Graph], list[Val
 
     def close(graph: Graph) -> Graph:
         whole = Graph([*graph.inputs, *captured], [*unpacking, *graph.nodes], graph.outputs)
-        return like.builder.trace(functools.partial(_replayed, whole), [value.type for value in whole.inputs])
+        return like.builder.trace(functools.partial(replayed, whole), [value.type for value in whole.inputs])
 
     return list(map(close, graphs)), captured
 
@@ -93,7 +83,7 @@ def _hoisted(body: Graph, varying: set[Symbol]) -> Graph:
             inner.update(node.outputs)
     values: dict[Value, Value] = {}
     replay(outside, values)
-    rest = functools.partial(_replayed, Graph([*body.inputs, *values], inside, body.outputs))
+    rest = functools.partial(replayed, Graph([*body.inputs, *values], inside, body.outputs))
     return body.outputs[0].builder.trace(lambda *inputs: rest(*inputs, *values.values()), [x.type for x in body.inputs])
 
 
@@ -199,97 +189,3 @@ class _Loop(Primitive):
 
 cond = _Cond("cond")
 loop = _Loop("loop")
-
-
-def is_worth_unrolling(trips: Dim, body: Graph) -> bool:
-    """Straight code is faster than a loop and suits every delegate, but its size grows with the trips."""
-    if not isinstance(trips, int) or trips < 1:
-        return False
-    nodes = list(body.walk())
-    weights = sum(sizes.with_hints((x.size,))[0] for node in nodes for x in node.inputs if products.is_weight(x))
-    return trips == 1 or (trips * len(nodes) <= _UNROLLED_NODES and (trips - 1) * weights <= _UNROLLED_WEIGHTS)
-
-
-def repeat_times(count: Dim | Value, carried: Sequence[Value], body: Body) -> Sequence[Value]:
-    """Run `carried = body(trip, *carried)` `count` times; `trip` is an int32 scalar."""
-    total = count if isinstance(count, Value) else carried[0].builder.sizes(count, INT32)
-
-    def step(trip: Value, *values: Value) -> list[Value]:
-        return [trip + 1 < total, trip + 1, *body(trip, *values)]
-
-    return loop(total > 0, [total.builder.constant(0, INT32), *carried], step)[1:]
-
-
-def stack_trips(
-    b: Builder, count: Dim, states: Sequence[Value], body: Body, *, unroll: bool | None = None, reverse: bool = False
-) -> tuple[Sequence[Value], Sequence[Value]]:
-    """Run `body(place, *states)` for each int32 place below `count`. It gives the next states, then rows to stack.
-
-    Returns the final states and the stacks. With `unroll`, the count must be a positive number; None decides by size.
-    """
-    kept = len(states)
-    probe = b.trace(body, [Type(INT32, ()), *(x.type for x in states)])
-    unroll = is_worth_unrolling(count, probe) if unroll is None else unroll
-    local, kinds = defined_by(probe.nodes), [row.type for row in probe.outputs[kept:]]
-    is_steady = [x.type for x in probe.outputs[:kept]] == [x.type for x in states]
-    # Building the body again at each level would take nested loops exponential time.
-    if (count == 1 and not local) if unroll else is_steady:
-        body = functools.partial(_replayed, probe)
-    if unroll:
-        order, rows = -1 if reverse else 1, []
-        for place in range(*sizes.static([count]))[::order]:
-            results = body(b.constant(place, INT32), *states)
-            states = results[:kept]
-            rows.append(results[kept:])
-        return states, [movement.stack(column, 0) for column in zip(*rows[::order], strict=True)]
-
-    def one_trip(place: Value, *values: Value) -> Sequence[Value]:
-        results = body(place, *values)
-        if [row.type for row in results[kept:]] != kinds or local & sizes.symbols_in(tuple(k.shape for k in kinds)):
-            raise UnevenRows("the size of a stacked output changes from trip to trip.")
-        return results
-
-    def fill(first: Value, slots: Dim, spans: Sequence[int], values: Sequence[Value]) -> Sequence[Value]:
-        """Run the trips from `first` on, in as many of these slots of `spans[0]` trips each as have any."""
-        span, *finer = spans
-        used = (
-            b.sizes(slots, INT32)
-            if first.scalar == 0
-            else elementwise.minimum((count + span - 1 - first) / span, slots)
-        )
-
-        def step(trip: Value, *carried: Value) -> list[Value]:
-            slot = used - 1 - trip if reverse else trip
-            place, state = slot * span + first, carried[:kept]
-            results = fill(place, span // finer[0], finer, state) if finer else one_trip(place, *state)
-            pairs = zip(carried[kept:], results[kept:], strict=True)
-            parts = ((stack, movement.reshape(part, (1, *stack.shape[1:]))) for stack, part in pairs)
-            return [*results[:kept], *(indexing.scatter(stack, slot[None], part) for stack, part in parts)]
-
-        stacks = [b.full((slots, *[span] * (span > 1), *shape), 0, dtype) for dtype, shape in kinds]
-        return repeat_times(used, [*values, *stacks], step)
-
-    # A loop copies all that it carries in every trip, so a large stack is put together from small ones.
-    elements = sizes.upper_bound(count * sum(sizes.product(shape) for _, shape in kinds))
-    spans = [span for span in _SPANS if elements > _COPIED_ELEMENTS and not sizes.at_most(count, 2 * span)] + [1]
-    slots = sizes.ceil_div(count, spans[0])
-    results = fill(b.constant(0, INT32), slots, spans, states)
-    pairs = zip(results[kept:], kinds, strict=True)
-    padded = (movement.reshape(stack, (slots * spans[0], *kind.shape)) for stack, kind in pairs)
-    return results[:kept], [movement.narrow(stack, 0, 0, count) for stack in padded]
-
-
-def scan(
-    states: Sequence[Value],
-    sequences: Sequence[Value],
-    body: Body,
-    *,
-    unroll: bool | None = None,
-    reverse: bool = False,
-) -> tuple[Sequence[Value], Sequence[Value]]:
-    """`stack_trips` for `body(*states, *rows)`, where the rows are those of the sequences' first axis."""
-
-    def step(place: Value, *values: Value) -> Sequence[Value]:
-        return body(*values, *(indexing.gather(sequence, place) for sequence in sequences))
-
-    return stack_trips(sequences[0].builder, sequences[0].shape[0], states, step, unroll=unroll, reverse=reverse)

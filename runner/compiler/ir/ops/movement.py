@@ -230,6 +230,25 @@ def with_rank(x: Value, rank: int) -> Value:
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
+def ravel(x: Value) -> Value:
+    return reshape(x, (x.size,))
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector that broadcasts along this axis of a tensor of this rank."""
+    return unsqueeze(vector, *range(1, rank - normal_axis(axis, rank)))
+
+
+def pad_axis(x: Value, axis: int, before: Dim, after: Dim, value: float = 0) -> Value:
+    return pad(x, replaced([(0, 0)] * x.rank, x.axis(axis), (before, after)), value=value)
+
+
+def with_whole_axes(attrs: dict[str, Any], place: int, count: int = 1) -> dict[str, Any]:
+    """A slice's or a pad's attributes, for an operand that has further axes of length 1 at this place."""
+    whole = {"starts": 0, "shape": 1, "steps": 1, "pads": (0, 0)}
+    return attrs | {k: (*x[:place], *[whole[k]] * count, *x[place:]) for k, x in attrs.items() if k in whole}
+
+
 def unsqueeze(x: Value, *axes: int) -> Value:
     """Add axes of length 1, at these places in the result."""
     shape = list(x.shape)

@@ -82,7 +82,7 @@ class _CumSum(_AlongAxis):
             if not sizes.is_static(source.shape) or (source.is_float and source.scalar != 1):
                 return None
             counts = x.builder.iota(x.shape[axis], x.dtype) + 1
-            return movement.broadcast(movement.unsqueeze(counts, *range(1, x.rank - axis)) * source, x.shape)
+            return movement.broadcast(movement.along(counts, axis, x.rank) * source, x.shape)
         return None
 
 

@@ -82,7 +82,7 @@ def weighted_pixels(x: Value, taps: Sequence[Sequence[Tap]], images: Value | Non
     batch, *space, channels = x.shape
     rows = movement.reshape(x, (batch * sizes.product(space), channels))
     if images is None:
-        images = movement.unsqueeze(x.builder.iota(batch, INT32), *range(1, taps[0][0][0].rank))
+        images = movement.along(x.builder.iota(batch, INT32), 0, taps[0][0][0].rank)
     # Float arithmetic stays in XNNPACK, and is exact while the numbers are small enough.
     counting = FLOAT if sizes.at_most(rows.shape[0], 2**24) else INT32
     terms = []

@@ -32,6 +32,12 @@ def is_depthwise(layer: Node) -> bool:
     return bool(layer.attrs.get("groups", 1) > 1 and layer.inputs[1].shape[-1] == 1)
 
 
+def by_input_channel(vector: Array, weights: Array, groups: int) -> Array:
+    """A vector over a layer's input channels, made to broadcast against its weights."""
+    rows = np.repeat(vector.reshape(groups, -1), len(weights) // groups if groups > 1 else 1, 0)
+    return rows.reshape(len(rows), *(1,) * (weights.ndim - 2), -1)
+
+
 def same_pads(space: Shape, window: Shape, strides: Ints, dilations: Ints) -> Pads:
     """The pads that give `ceil(length / stride)` outputs, with the odd one at the end."""
     pads = []

@@ -8,15 +8,12 @@ import numpy as np
 
 from runner.compiler.backends.litert.emitter import Emitter, emits
 from runner.compiler.backends.litert.flatbuffer import LEAF, Leaf
-from runner.compiler.backends.litert.legalize.types import ANY_TYPE
 from runner.compiler.backends.litert.model import Tensor
 from runner.compiler.ir import FLOAT, Array, Graph, Node, Value, ops
 from runner.compiler.ir.evaluation import apply
 
 BLOCK = 32
 """XNNPACK takes blocks whose length is a multiple of this."""
-
-ANY_TYPE.add(ops.dequantize)
 
 
 class Scales(list[tuple[int, str, Any]]):

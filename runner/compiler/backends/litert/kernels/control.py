@@ -9,10 +9,6 @@ from runner.compiler.backends.litert.model import Tensor
 from runner.compiler.ir import BOOL, INT32, Graph, Node, Type, ops, sizes
 
 
-def _like(tensor: Tensor) -> Tensor:
-    return Tensor(tensor.name, tensor.dtype, tensor.shape, None, tensor.quantization)
-
-
 def _pass_sizes(e: Emitter, inners: Sequence[Emitter]) -> list[Tensor]:
     """Give the subgraphs an input for each size that one of them borrows. Returns the operands for those inputs."""
     symbols = list(dict.fromkeys(symbol for inner in inners for symbol in inner.sizes.borrowed))
@@ -31,7 +27,7 @@ def _defer_preparation(inner: Emitter) -> None:
             shape = inner.sizes.vector(value.shape)
             opaque = inner.compute("MAXIMUM", [shape, shape], Type(INT32, shape.shape))
             tensor = inner.tensor(value)
-            inner.tensors[value] = _like(tensor)
+            inner.tensors[value] = tensor.twin()
             inner.add("RESHAPE", [tensor, opaque], [inner.tensors[value]])
 
 
@@ -56,10 +52,10 @@ def loop(e: Emitter, node: Node) -> None:
     if node.defines:
         # LiteRT takes a first axis that grows from 0 to 1 for a fixed one. One tensor that plainly grows prevents that.
         operands.append(e.integers((0, 0)))
-        body.subgraph.inputs.append(_like(operands[-1]))
+        body.subgraph.inputs.append(operands[-1].twin())
         body.subgraph.outputs.append(body.copy(body.integers((0, 0, 0))))
     test = e.inner(Graph([], [], []))
-    test.subgraph.inputs = list(map(_like, body.subgraph.inputs))
+    test.subgraph.inputs = list(map(Tensor.twin, body.subgraph.inputs))
     test.subgraph.outputs = [test.copy(test.subgraph.inputs[0])]
-    results = [_like(operands[0]), *map(e.result, node.outputs), *map(_like, operands[len(changing) :])]
+    results = [operands[0].twin(), *map(e.result, node.outputs), *map(Tensor.twin, operands[len(changing) :])]
     e.add("WHILE", operands, results, cond_subgraph_index=test.index, body_subgraph_index=body.index)

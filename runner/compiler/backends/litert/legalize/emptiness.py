@@ -68,4 +68,4 @@ def some_classes(site: Site) -> Value | None:
     (x,) = site.inputs
     if not _may_vanish(x.shape[-1]) or _is_quadratic(x):
         return None
-    return _trimmed(site, ops.pad(x, [*[(0, 0)] * (x.rank - 1), (0, 1)], value=float("-inf")))
+    return _trimmed(site, ops.pad_axis(x, -1, 0, 1, float("-inf")))

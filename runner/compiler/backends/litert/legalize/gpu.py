@@ -38,8 +38,7 @@ def cut_with_three_axes(site: Site) -> Value | None:
     (x,) = site.inputs
     if (extra := _LOWEST_CUT - x.rank) <= 0 or x.dtype != FLOAT:
         return None
-    neutral = {"starts": 0, "shape": 1, "steps": 1, "pads": (0, 0)}
-    attrs = {name: (neutral[name],) * extra + item for name, item in site.attrs.items() if name in neutral}
+    attrs = ops.with_whole_axes(site.attrs, 0, extra)
     return ops.reshape(site.again(ops.with_rank(x, _LOWEST_CUT), **attrs)[0], site.node.output.shape)
 
 

@@ -7,28 +7,19 @@ import numpy as np
 from runner.compiler.backends.litert.builtin import builtin
 from runner.compiler.backends.litert.emitter import KERNELS
 from runner.compiler.ir import FLOAT, INT32, Type, Value, ops, sizes
-from runner.compiler.ir.rewrite import Result, Rules, Site
+from runner.compiler.ir.rewrite import Result, Rules, Site, decomposing
 from runner.compiler.passes import operand_limits
 from runner.compiler.passes.plane_windows import padded_pool
 from runner.errors import UnsupportedError
 
-composites = Rules()
+composites = decomposing(lambda prim: prim not in KERNELS and prim is not ops.middle_pairs)
 """Run before layout is chosen."""
 rules = Rules()
 
 _SEGMENTS = {"mul": ("PROD", ops.mul), "max": ("MAX", ops.maximum), "min": ("MIN", ops.minimum)}
 
 
-@composites.on()
-def open_composite(site: Site) -> Result:
-    if site.prim in KERNELS or site.prim is ops.middle_pairs:
-        return None
-    return site.prim.decompose(*site.inputs, **site.attrs)
-
-
-@rules.on(ops.middle_pairs)
-def open_after_layout(site: Site) -> Result:
-    return site.prim.decompose(*site.inputs, **site.attrs)
+rules.on(ops.middle_pairs)(Site.decomposed)
 
 
 rules.on()(operand_limits.empty_result)
@@ -80,7 +71,7 @@ def pad_without_kernel(site: Site) -> Result:
     (x,), mode = site.inputs, site.attrs["mode"]
     if (mode == "constant" and x.size != 0) or (mode == "reflect" and operand_limits.pads_fit(site)):
         return None
-    return site.prim.decompose(x, **site.attrs)
+    return site.decomposed()
 
 
 @rules.on(ops.prelu)
@@ -89,7 +80,7 @@ def prelu_with_any_slope(site: Site) -> Result:
     if slope.scalar is not None:
         return ops.leaky_relu(x, alpha=slope.scalar)
     per_channel = slope.data is not None and x.rank == 4 and slope.size == slope.shape[-1] == x.shape[-1]
-    return None if per_channel else site.prim.decompose(x, slope)
+    return None if per_channel else site.decomposed()
 
 
 @rules.on(ops.floor_div)

@@ -34,7 +34,7 @@ _KERNEL_TYPES: dict[Primitive, Sequence[DType]] = {
     ops.pad: _NUMBERS,
 }
 """Other arithmetic takes only float32."""
-ANY_TYPE: set[Primitive] = {ops.cast, ops.bitcast, ops.to_size, ops.vary_rank, ops.cond, ops.loop, builtin}
+_ANY_TYPE = (ops.cast, ops.bitcast, ops.to_size, ops.vary_rank, ops.cond, ops.loop, ops.dequantize, builtin)
 _PARAMETERS: dict[Primitive, int] = {ops.select: 0, ops.gather: 1, ops.scatter: 1}
 """The operand that has a type of its own."""
 
@@ -94,7 +94,7 @@ def to_kernel_type(site: Site) -> Result:
     prim, own = site.prim, _PARAMETERS.get(site.prim)
     dtype = site.inputs[own == 0].dtype if site.inputs else FLOAT
     allowed = _KERNEL_TYPES.get(prim, (FLOAT,))
-    if dtype in allowed or prim in ANY_TYPE:
+    if dtype in allowed or prim in _ANY_TYPE:
         return None
     if dtype == UINT64:
         return _as_signed(site, own)

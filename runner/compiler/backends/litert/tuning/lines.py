@@ -9,8 +9,6 @@ from runner.compiler.ir.rewrite import Rules, Site
 
 rules = Rules()
 
-_NEUTRAL = {"starts": 0, "shape": 1, "steps": 1, "pads": (0, 0)}
-
 
 def _is_squeezed_plane(x: Value) -> bool:
     node = x.made_by(ops.reshape)
@@ -18,8 +16,6 @@ def _is_squeezed_plane(x: Value) -> bool:
 
 
 def _lifted(name: str, item: Any) -> Any:
-    if name in _NEUTRAL:
-        return (item[0], _NEUTRAL[name], *item[1:])
     if name in ("axis", "axes"):
         return item + (item > 0) if name == "axis" else tuple(axis + (axis > 0) for axis in item)
     return item
@@ -32,5 +28,5 @@ def stay_in_plane(site: Site) -> Value | None:
         return None
     if not (isinstance(prim, ops.Elementwise | ops.Reduce) or prim in (ops.strided_slice, ops.concat, ops.pad)):
         return None
-    attrs = {name: _lifted(name, item) for name, item in site.attrs.items()}
+    attrs = {name: _lifted(name, item) for name, item in ops.with_whole_axes(site.attrs, 1).items()}
     return ops.squeeze(site.again(*(ops.unsqueeze(x, 1) if x.rank else x for x in site.inputs), **attrs)[0], 1)

@@ -9,7 +9,7 @@ import numpy as np
 from runner.compiler.backends.litert.builtin import builtin, stretch
 from runner.compiler.ir import FLOAT, INT32, Dim, Type, Value, ops, sizes
 from runner.compiler.ir.primitive import inverse, permute
-from runner.compiler.ir.rewrite import Rules, Site
+from runner.compiler.ir.rewrite import Result, Rules, Site
 from runner.compiler.passes.ranks import HIGHEST
 
 rules = Rules()
@@ -19,10 +19,6 @@ _MOST_JOINED = 5
 _MOST_ONES = 1024
 _SMALL = 256
 """Below this many elements, an operator's overhead is all its cost."""
-
-
-def _elements(x: Value) -> int:
-    return math.prod(sizes.with_hints(x.shape))
 
 
 def _is_delegated(x: Value) -> bool:
@@ -62,7 +58,7 @@ def join_in_groups(site: Site) -> Value | None:
         return None
     while len(parts) > _MOST_JOINED:
         count = min(len(parts) - _MOST_JOINED + 1, _MOST_JOINED)
-        start = min(range(len(parts) - count + 1), key=lambda at: sum(map(_elements, parts[at : at + count])))
+        start = min(range(len(parts) - count + 1), key=lambda at: sum(x.typical_size for x in parts[at : at + count]))
         parts[start : start + count] = [ops.concat(parts[start : start + count], axis)]
     return ops.concat(parts, axis)
 
@@ -98,12 +94,12 @@ def short_strided_slice(site: Site) -> Value | None:
 
 
 @rules.on(ops.pad)
-def pad_by_joining(site: Site) -> Value | None:
+def pad_by_joining(site: Site) -> Result:
     (x,), mode, pads = site.inputs, site.attrs["mode"], site.attrs["pads"]
     if not _is_delegated(x) or (mode == "constant" and not site.attrs["value"]):
         return None
     if mode == "constant":
-        return site.prim.decompose(x, **site.attrs) if _border_is_small(x, site.node.output) else None  # type: ignore[return-value]
+        return site.decomposed() if _border_is_small(x, site.node.output) else None
     margins = (n + (mode == "reflect") if mode != "edge" else 1 for n in map(sizes.maximum, *zip(*pads, strict=True)))
     if not all(
         pair == (0, 0) or sizes.at_most(n, length) for pair, n, length in zip(pads, margins, x.shape, strict=True)
@@ -125,7 +121,7 @@ def pad_by_joining(site: Site) -> Value | None:
 
 
 def _border_is_small(x: Value, padded: Value) -> bool:
-    return sizes.is_static(padded.shape) and _elements(padded) - _elements(x) <= 4 * _MOST_ONES
+    return sizes.is_static(padded.shape) and padded.typical_size - x.typical_size <= 4 * _MOST_ONES
 
 
 @rules.on(ops.select)
@@ -135,7 +131,7 @@ def mask_by_bounds(site: Site) -> Value | None:
     x, fill = (other, chosen) if chosen.scalar is not None else (chosen, other)
     if fill.scalar is None or math.isnan(fill.scalar) or not _is_delegated(x) or x.shape != site.node.output.shape:
         return None
-    if _elements(x) < max(_SMALL, 2 * _elements(mask)):
+    if x.typical_size < max(_SMALL, 2 * mask.typical_size):
         return None
     for prim, free in [(ops.minimum, math.inf), (ops.maximum, -math.inf)]:
         if fill.scalar != free:

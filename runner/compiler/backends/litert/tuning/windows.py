@@ -97,7 +97,7 @@ def fill_lanes(site: Site) -> Value | None:
     if x.rank != 4 or weights.data is None or bias.data is None or attrs["groups"] > 1 or attrs["dilations"][1] > 1:
         return None
     (outputs, height, width, inputs), stride = weights.data.shape, attrs["strides"][1]
-    if not outputs or math.prod(sizes.with_hints(result.shape)) * height * width * inputs < _WORTH_TUNING:
+    if not outputs or result.typical_size * height * width * inputs < _WORTH_TUNING:
         return None
     block = _LANES // outputs
     while block > 1 and (block * (width + (block - 1) * stride) - width) * outputs * height * inputs > _ADDED_WEIGHTS:

@@ -9,9 +9,7 @@ from runner.compiler.ir import Node, Shape, ops, sizes
 
 
 def reshaped(t: Tracer, x: Tensor, shape: Shape) -> Tensor:
-    if sum(not isinstance(size, int) for size in shape) == 1 and 0 not in shape:
-        shape = tuple(size if isinstance(size, int) else -1 for size in shape)
-    return tf.reshape(x, t.vector(shape))
+    return tf.reshape(x, t.vector(sizes.with_wildcard(shape)))
 
 
 @traces(ops.reshape)
