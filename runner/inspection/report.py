@@ -138,7 +138,7 @@ def describe_onnx(path: Path, blocked_by: str | None) -> Report:
     import onnx
     from google.protobuf.message import DecodeError
 
-    from runner.compiler.frontend.opsets import all_graphs
+    from runner.compiler.frontend.messages import all_graphs
     from runner.validate.onnx_graph import read_graph
 
     def declared(value: onnx.ValueInfoProto) -> TensorInfo:

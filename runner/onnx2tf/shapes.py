@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from runner.compiler.frontend.messages import declared_shape
 from runner.errors import UsageError
 from runner.onnx2tf.request import Request
 from runner.options import Dimension, InputValues, Shapes
@@ -36,14 +37,7 @@ def requested_shapes(model: EditableModel, request: Request) -> Shapes:
     inputs: dict[str, Sequence[int | str]] = dict(fixed)
     dimensions: dict[str, Dimension] = {}
     for info in model.inputs:
-        sizes: list[int | str] = [
-            size.dim_value
-            if size.dim_value > 0
-            else size.dim_param
-            if size.dim_param.isidentifier()
-            else f"{info.name}_{axis}"
-            for axis, size in enumerate(info.type.tensor_type.shape.dim)
-        ]
+        sizes = declared_shape(info) or []
         if info.name in fixed or not any(isinstance(size, str) for size in sizes):
             continue
         if request["batch_size"] and isinstance(sizes[0], str):

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from runner.compiler.frontend.opsets import all_graphs
+from runner.compiler.frontend.messages import all_graphs
 from runner.errors import SourceError, UsageError
 from runner.sources.model import Array, EditableModel, Node, declared_types, nearest, respell
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from runner.compiler import compile_model
-from runner.compiler.frontend.opsets import all_graphs
+from runner.compiler.frontend.messages import all_graphs, domain_of, name_of, true_inputs
 from runner.errors import RunnerError, SourceError
 from runner.options import Shapes
 from runner.validate.onnx_graph import check_data_files, load_weights, read_graph
@@ -36,8 +36,7 @@ class Node:
 
     @property
     def name(self) -> str:
-        """A node with no name goes by its first output."""
-        return self.proto.name or next(iter(self.proto.output), "")
+        return name_of(self.proto)
 
     def __str__(self) -> str:
         return f"{self.proto.op_type} {self.name!r}"
@@ -58,9 +57,7 @@ class EditableModel:
 
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
-        """Without the constants that old exporters list among them."""
-        constants = {tensor.name for tensor in self.proto.graph.initializer}
-        return [info for info in self.proto.graph.input if info.name not in constants]
+        return true_inputs(self.proto.graph)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -137,8 +134,8 @@ class EditableModel:
             raise SourceError(f"The constant {name!r} cannot be read: {error}") from error
 
     def schema(self, node: Node) -> onnx.defs.OpSchema | None:
-        domain = "" if node.proto.domain == "ai.onnx" else node.proto.domain
-        versions = (entry.version for entry in self.proto.opset_import if entry.domain in (domain, node.proto.domain))
+        domain = domain_of(node.proto)
+        versions = (entry.version for entry in self.proto.opset_import if domain_of(entry) == domain)
         try:
             return onnx.defs.get_schema(node.proto.op_type, next(versions, onnx.defs.onnx_opset_version()), domain)
         except onnx.defs.SchemaError:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from runner.compiler.frontend.opsets import all_graphs
-from runner.compiler.frontend.ordering import subgraphs
+from runner.compiler.frontend.messages import names_read
 from runner.compiler.frontend.source import data_file, data_locations
 from runner.errors import SourceError
 
@@ -35,11 +34,8 @@ def load_weights(model: onnx.ModelProto, path: Path) -> None:
 
 
 def used_names(node: onnx.NodeProto) -> list[str]:
-    """The node's inputs, and every name that its subgraphs read."""
-    graphs = [graph for outer in subgraphs(node) for graph in all_graphs(outer)]
-    inner = [name for graph in graphs for step in graph.node for name in step.input]
-    returned = [output.name for graph in graphs for output in graph.output]
-    return [name for name in dict.fromkeys([*node.input, *inner, *returned]) if name]
+    """The tensors that a node reads, each once."""
+    return list(filter(None, dict.fromkeys(names_read(node))))
 
 
 def dependent_names(graph: onnx.GraphProto, inputs: set[str]) -> set[str]:

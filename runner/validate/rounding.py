@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx.helper import make_node
 
-from runner.compiler.frontend.opsets import all_graphs
+from runner.compiler.frontend.messages import all_graphs
 from runner.validate.difference import absolute_errors, energy, match_overlap, relative_errors
 from runner.validate.tensors import Array, is_float
 

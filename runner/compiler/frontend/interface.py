@@ -7,18 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from runner.compiler.frontend.empty_axes import empty_axes
+from runner.compiler.frontend.messages import declared_shape, true_inputs
 from runner.compiler.frontend.proto import GraphProto, ValueInfoProto
 from runner.compiler.frontend.source import dtype_of
 from runner.compiler.ir import Builder, Dim, Value, sizes
 from runner.compiler.ir.sizes import Symbol
 from runner.errors import SourceError, UnsupportedError, UsageError
 from runner.options import Dimension, Shapes
-
-
-def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """The inputs that callers feed; old exporters list the weights too."""
-    stored = {tensor.name for tensor in graph.initializer}
-    return [spec for spec in graph.input if spec.name not in stored]
 
 
 def check_names(given: Iterable[str], known: Iterable[str], kind: str) -> None:
@@ -30,26 +25,10 @@ def check_names(given: Iterable[str], known: Iterable[str], kind: str) -> None:
             raise UsageError(f"The model has no {kind} '{name}'. {'Did you mean' if close else 'It has'}: {listing}.")
 
 
-def _declared(spec: ValueInfoProto) -> list[int | str] | None:
+def _shape(spec: ValueInfoProto, given: Iterable[int | str] | None) -> list[int | str]:
     if not spec.type.HasField("tensor_type"):
         raise UnsupportedError(f"Input '{spec.name}' is not a tensor. Export the model with tensors as its inputs.")
-    if not spec.type.tensor_type.HasField("shape"):
-        return None
-    dims = spec.type.tensor_type.shape.dim
-    names = [dim.dim_param for dim in dims]
-    shape: list[int | str] = []
-    for axis, (dim, name) in enumerate(zip(dims, names, strict=True)):
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
-            shape.append(dim.dim_value)
-        else:
-            shape.append(
-                name if name not in ("", "?", "-1", "None") and names.count(name) == 1 else f"{spec.name}_{axis}"
-            )
-    return shape
-
-
-def _shape(spec: ValueInfoProto, given: Iterable[int | str] | None) -> list[int | str]:
-    declared = _declared(spec)
+    declared = declared_shape(spec)
     if given is None:
         if declared is None:
             raise UnsupportedError(f"Input '{spec.name}' has no shape. Give it one, with names for the open sizes.")

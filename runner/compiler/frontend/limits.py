@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from runner.compiler.frontend.ordering import subgraphs
+from runner.compiler.frontend.messages import subgraphs
 from runner.compiler.frontend.proto import FunctionProto, NodeProto
 from runner.errors import UnsupportedError
 

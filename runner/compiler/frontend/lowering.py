@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from runner.compiler.frontend import branching, limits, standard_functions
-from runner.compiler.frontend.ordering import needed_nodes, subgraphs
+from runner.compiler.frontend.messages import domain_of, name_of, needed_nodes, subgraphs
 from runner.compiler.frontend.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from runner.compiler.frontend.registry import NEWEST_OPSET, OLDEST_OPSET, Lowering, find_lowering
 from runner.compiler.frontend.source import Source
@@ -70,18 +72,14 @@ def widened(value: Any) -> Any:
     return ops.cast(node.inputs[0] if (node := value.made_by(ops.cast)) else value, FLOAT)
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
 def opsets_of(imports: Iterable[Any]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    return {domain_of(entry): entry.version for entry in imports}
 
 
 class Lowerer:
     def __init__(self, source: Source, builder: Builder) -> None:
         self.source, self.builder = source, builder
-        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in source.model.functions}
+        self.functions = {(domain_of(f), f.name, f.overload): f for f in source.model.functions}
         self.values: dict[str, Any] = {}
         """What each tensor of the main graph became."""
         self._count = 0
@@ -90,7 +88,7 @@ class Lowerer:
 
     def run(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> list[Any]:
         opsets = opsets_of(self.source.model.opset_import)
-        if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET and self._uses_default_domain():
+        if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET and self._needs_unknown_opset():
             raise UnsupportedError(
                 f"The model uses opset {opsets['']}; opsets {OLDEST_OPSET} to {NEWEST_OPSET} can be converted. "
                 "Export it at one of those, or run onnx.version_converter on it."
@@ -101,24 +99,22 @@ class Lowerer:
         return self.graph(self.source.model.graph, Scope(self.values, opsets, {}), outputs)
 
     def _function(self, node: NodeProto) -> FunctionProto | None:
-        return self.functions.get((_domain(node.domain), node.op_type, node.overload))
+        return self.functions.get((domain_of(node), node.op_type, node.overload))
 
-    def _uses_default_domain(self) -> bool:
+    def _needs_unknown_opset(self) -> bool:
         # Operators that have not changed since before the oldest opset mean the same in it.
         version = opsets_of(self.source.model.opset_import)[""]
-        nodes = [node for node in self.source.model.graph.node if not _domain(node.domain)]
+        nodes = [node for node in self.source.model.graph.node if not domain_of(node)]
         return not all(standard_functions.is_same_in_known_opsets(node.op_type, version) for node in nodes)
 
     def graph(self, proto: GraphProto, scope: Scope, outputs: Sequence[str]) -> list[Any]:
         for tensor in proto.initializer:
             scope.values[tensor.name] = self.builder.constant(self.source.array(tensor))
         for sparse in proto.sparse_initializer:
-            scope.values[sparse.values.name] = self.builder.constant(self._dense(sparse))
+            scope.values[sparse.values.name] = self.builder.constant(self.dense(sparse))
         return self._nodes(proto.node, scope, outputs)
 
-    def _dense(self, sparse: Any) -> Any:
-        import numpy as np
-
+    def dense(self, sparse: Any) -> Any:
         values, indices = self.source.array(sparse.values), self.source.array(sparse.indices)
         self._sparse_zeros += max(math.prod(sparse.dims) - values.size, 0) * values.itemsize
         limits.check_sparse_zeros(sparse.values.name, self._sparse_zeros)
@@ -136,7 +132,7 @@ class Lowerer:
         if not scope.depth:
             self._refuse_unknown(nodes, scope.opsets)
         for node in nodes:
-            origin = scope.caller or Origin(node.op_type, node.name or next(iter(node.output), ""))
+            origin = scope.caller or Origin(node.op_type, name_of(node))
             self.builder.origin = origin
             try:
                 self._node(node, scope)
@@ -168,7 +164,7 @@ class Lowerer:
                 scope.values[name] = results[index]
 
     def _results(self, node: NodeProto, inputs: list[Any], scope: Scope) -> Sequence[Any]:
-        domain, operator = _domain(node.domain), node.op_type
+        domain, operator = domain_of(node), node.op_type
         opset = scope.opsets.get(domain) or self._implied_opset(domain)
         attributes = self._attributes(node.attribute, scope)
         if self.functions and (function := self._function(node)):
@@ -227,7 +223,7 @@ class Lowerer:
             case AttributeProto.GRAPH:
                 return Subgraph(self, proto.g, scope)
             case AttributeProto.SPARSE_TENSOR:
-                return self._dense(proto.sparse_tensor)
+                return self.dense(proto.sparse_tensor)
             case AttributeProto.TYPE_PROTO:
                 return proto.tp
         raise SourceError(f"its attribute '{proto.name}' has no usable type. The source is at fault.")
@@ -240,14 +236,14 @@ class Lowerer:
         while pending:
             node = pending.pop()
             pending += [inner for graph in subgraphs(node) for inner in graph.node]
-            if (key := (_domain(node.domain), node.op_type, node.overload)) in seen:
+            if (key := (domain_of(node), node.op_type, node.overload)) in seen:
                 continue
             seen.add(key)
             opset = opsets.get(key[0], NEWEST_OPSET)
             if key in self.functions:
                 pending += self.functions[key].node
             elif not find_lowering(*key[:2], opset) and not standard_functions.exists(*key[:2], opset):
-                unknown[key[:2]] = node.name or next(iter(node.output), "")
+                unknown[key[:2]] = name_of(node)
         if unknown:
             names = [f"{f'{domain}.' * bool(domain)}{op} (node '{name}')" for (domain, op), name in unknown.items()]
             raise UnsupportedError(

@@ -11,6 +11,10 @@ import numpy as np
 from runner.compiler.ir import Array, Dim, Value, ops, sizes
 from runner.errors import UnsupportedError
 
+Ints = Sequence[int]
+Floats = Sequence[float]
+Vector = Value | Ints
+"""An attribute in old opsets, and an input in new ones."""
 _SHUFFLES = (ops.concat, ops.reshape, ops.transpose, ops.strided_slice)
 _MOST_TRACED = 64
 _TRACED_STEPS = 32
@@ -65,3 +69,7 @@ def dims(vector: Value | Sequence[int], what: str, low: int = 0) -> list[Dim]:
 
 def has_known_sign(size: Dim) -> bool:
     return sizes.at_most(0, size) or sizes.at_most(size, -1)
+
+
+def plus(x: Value, bias: Value | None) -> Value:
+    return x if bias is None else x + bias

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
 from onnx import GraphProto, NodeProto, defs
 
-from runner.compiler.frontend.ordering import subgraphs
+from runner.compiler.frontend.messages import all_graphs, domain_of, named
 from runner.compiler.frontend.registry import NEWEST_OPSET, OLDEST_OPSET
 from runner.errors import SourceError
 
@@ -29,25 +29,10 @@ _NEW_MEANING = {
 _WIDELY_RUN = 21
 
 
-def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for node in graph.node:
-        for inner in subgraphs(node):
-            yield from all_graphs(inner)
-
-
-def domain_of(item: Any) -> str:
-    return "" if item.domain == "ai.onnx" else str(item.domain)
-
-
 def nodes_in(graph: GraphProto, domain: str) -> list[NodeProto]:
     """The nodes whose operators the standard defines in this domain."""
     nodes = (node for inner in all_graphs(graph) for node in inner.node)
     return [node for node in nodes if domain_of(node) == domain and schema(domain, node.op_type, NEWEST_OPSET)]
-
-
-def named(node: NodeProto) -> str:
-    return f"{node.op_type} '{node.name or next(iter(node.output), '')}'"
 
 
 @cache

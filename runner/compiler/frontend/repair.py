@@ -24,8 +24,7 @@ from onnx import (
 )
 
 from runner.compiler.frontend import opsets
-from runner.compiler.frontend.opsets import all_graphs, domain_of, named
-from runner.compiler.frontend.ordering import needed_nodes, subgraphs
+from runner.compiler.frontend.messages import all_graphs, domain_of, named, needed_nodes, subgraphs
 from runner.compiler.frontend.registry import NEWEST_OPSET
 from runner.compiler.frontend.repair_types import refused_input, restated, type_name
 from runner.compiler.frontend.source import Source

@@ -4,92 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from runner.compiler.frontend.index_demands import room_left
-from runner.compiler.frontend.interface import Inputs
-from runner.compiler.ir import Dim, Graph, sizes
-from runner.compiler.ir.sizes import Bindings, Expr
+from runner.compiler.frontend.size_demands import Demands, Sample
+from runner.compiler.ir import sizes
+from runner.compiler.ir.sizes import Expr
 from runner.errors import UsageError
-
-Sample = dict[str, int]
-"""A length for each named dimension."""
 
 _ROUND = [64, 128, 32, 256, 16, 96, 192, 224, 320, 384, 512, 8, 640, 768, 1024, 4, 2, 1, *(2**n for n in range(11, 19))]
 _SEARCHED = 2048
-_ROOMY = 1 << 22
-"""Inputs with more elements than this are chosen only if no smaller ones are valid."""
 _ROUNDS = 3
 _FEW_FRAMES = 8
-_MOST_ELEMENTS = 2**26
-"""Lengths that make a tensor larger than this are a last resort."""
 
 
-class SizeSearch:
-    """Scores lengths by how many of the graph's demands they miss: sizes that must be equal, axes that must exist."""
-
-    def __init__(self, graph: Graph, equalities: Sequence[tuple[Dim, Dim, bool]], inputs: Inputs) -> None:
-        self.inputs = inputs
-        self.facts = {symbol.name: facts for symbol, facts in inputs.symbols.items()}
-        self.batches = {symbol.name for symbol, (name, axis) in inputs.places.items() if self._is_batch(name, axis)}
-        self.batches |= self._tied_to_batches(equalities)
-        shapes = {value.shape for node in graph.walk() for value in node.outputs}
-        lengths = {size for shape in shapes for size in shape}
-        self.volumes = self._of_inputs({*map(sizes.product, shapes), *(x.size for x in graph.inputs)})
-        self.zeros = self._of_inputs({*(a - b for a, b, _ in equalities), *self._named_sums()})
-        self.lengths = self._of_inputs(lengths)
-        self.positives = [x for x in self._of_inputs({*lengths, *room_left(graph)}) if sizes.lower_bound(x, 0) < 1]
-        self.input_volumes = self._of_inputs({value.size for value in inputs.values.values()})
-
-    def _is_batch(self, name: str, axis: int) -> bool:
-        shape = self.inputs.shapes[name]
-        return (axis == 0 and len(shape) > 1) or "batch" in str(shape[axis]).lower()
-
-    def _tied_to_batches(self, equalities: Sequence[tuple[Dim, Dim, bool]]) -> set[str]:
-        """The batch axes of inputs that have theirs elsewhere than in front, as recurrent states do."""
-        places: dict[Dim, tuple[str, str]] = {x.size: (x.name, name) for x, (name, _) in self.inputs.places.items()}
-        pairs = [(places[a], places[b]) for a, b, _ in equalities if a in places and b in places]
-        return {
-            dimension
-            for (known, _), (dimension, name) in (*pairs, *(pair[::-1] for pair in pairs))
-            if known in self.batches and self.batches.isdisjoint(self.inputs.shapes[name])
-        }
-
-    def _named_sums(self) -> Iterator[Dim]:
-        """Zero when a mask named `past + new` or `total_new` is that long. Decoders often take this on trust."""
-        lengths = {symbol.name: symbol.size * facts.multiple_of for symbol, facts in self.inputs.symbols.items()}
-        for name, length in lengths.items():
-            rest = name.removeprefix("total_")
-            parts = [part.strip() for part in name.split("+")] if rest == name else [f"past_{rest}", rest]
-            if len(parts) > 1 and all(part in lengths for part in parts):
-                yield length - sum(lengths[part] for part in parts)
-
-    def _of_inputs(self, items: set[Dim]) -> list[Expr]:
-        return [x for x in items if isinstance(x, Expr) and sizes.symbols_in(x) <= self.inputs.symbols.keys()]
-
-    def bindings(self, sample: Sample) -> Bindings:
-        return Bindings(
-            {symbol: sample[symbol.name] // facts.multiple_of for symbol, facts in self.inputs.symbols.items()}
-        )
-
-    def _missed(self, sample: Sample) -> list[Expr]:
-        known = self.bindings(sample)
-        return [x for x in self.zeros if known.resolve(x) != 0] + [x for x in self.positives if known.resolve(x) < 1]
-
-    def misses(self, sample: Sample) -> int:
-        return 2 * len(self._missed(sample)) + self._is_bulky(sample)
-
-    def _is_bulky(self, sample: Sample) -> bool:
-        known = self.bindings(sample)
-        return any(known.resolve(x) > _ROOMY for x in self.input_volumes)
+class SizeSearch(Demands):
+    """Looks for lengths that miss no demand. Those that make large tensors are a last resort."""
 
     def _shrunk(self, sample: Sample, free: Sequence[str]) -> Sample:
         """One dimension's demand can make them all long, and LiteRT allocates for these lengths before any resize."""
         for name in free:
-            if self._is_bulky(sample):
+            if self.has_bulky_input(sample):
                 shorter = (
                     sample | {name: n} for n in sorted(_ROUND) if 1 < n < sample[name] and self._allowed(name, n)
                 )
-                missed = len(self._missed(sample))
-                sample = next((tried for tried in shorter if len(self._missed(tried)) <= missed), sample)
+                missed = len(self.missed(sample))
+                sample = next((tried for tried in shorter if len(self.missed(tried)) <= missed), sample)
         return sample
 
     def _allowed(self, name: str, length: int) -> bool:
@@ -120,7 +57,7 @@ class SizeSearch:
         return sample
 
     def _is_to_blame(self, sample: Sample, name: str) -> bool:
-        return any(symbol.name == name for size in self._missed(sample) for symbol in sizes.symbols_in(size))
+        return any(symbol.name == name for size in self.missed(sample) for symbol in sizes.symbols_in(size))
 
     def _given(self, turn: int) -> Sample:
         given = {name: facts.samples[turn % len(facts.samples)] for name, facts in self.facts.items() if facts.samples}
@@ -146,7 +83,7 @@ class SizeSearch:
             sample = {name: self._nearest(name, 1 if name in self.batches else length) for name in free} | given
             score = (
                 self.misses(sample),
-                max(map(self.bindings(sample).resolve, self.volumes), default=0) > _MOST_ELEMENTS,
+                self.has_huge_tensor(sample),
                 min(map(self.bindings(sample).resolve, frames), default=_FEW_FRAMES) < _FEW_FRAMES,
             )
             if best is None or score < best[0]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from runner.compiler.frontend.ordering import subgraphs
+from runner.compiler.frontend.messages import name_of, subgraphs
 from runner.compiler.frontend.proto import ModelProto, NodeProto, TensorProto, ValueInfoProto
 from runner.compiler.frontend.wire import without_weights
 from runner.compiler.ir import Array, DType
@@ -58,7 +58,7 @@ def _check_names(nodes: Iterable[NodeProto], specs: Sequence[ValueInfoProto] = (
     names: list[object] = [spec.name for spec in specs]
     names += [dim.dim_param for spec in specs for dim in spec.type.tensor_type.shape.dim]
     for node in nodes:
-        names += node.op_type, node.domain, node.name or next(iter(node.output), "")
+        names += node.op_type, node.domain, name_of(node)
         if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
             _check_names(inner for graph in subgraphs(node) for inner in graph.node)
     if bytes in map(type, names):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from runner.compiler.backends.litert import laid_out
+from runner.compiler.frontend.messages import name_of
 from runner.compiler.ir import FLOAT, Array, Node, Value
 from runner.compiler.program import Program
 from runner.compiler.quantize import placement
@@ -43,7 +44,7 @@ class Study:
         self.program, self.settings, self.samples, self.track = program, settings, samples or (), track
         self.plain = Network(laid_out(program.with_interface(program.graph)))
         nodes = program.source.model.graph.node
-        known = [(node.op_type, node.name or next(iter(node.output), "")) for node in nodes]
+        known = [(node.op_type, name_of(node)) for node in nodes]
         self.selected = functools.cache(lambda network: selected(network, settings, known))
         self.selected(self.plain)
         count = len(self.samples)

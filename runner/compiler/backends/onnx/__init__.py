@@ -17,7 +17,7 @@ from runner.compiler.backends.onnx.fusion import fuse
 from runner.compiler.backends.onnx.interface import declare_interface
 from runner.compiler.backends.onnx.reading import read
 from runner.compiler.backends.onnx.writing import write
-from runner.compiler.frontend.opsets import all_graphs
+from runner.compiler.frontend.messages import all_graphs
 from runner.compiler.frontend.source import Source
 from runner.compiler.program import Program
 

@@ -11,9 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoPr
 
 from runner.compiler.backends.onnx.analysis import Analysis, Facts
 from runner.compiler.backends.onnx.graph import OMITTED, Body, Operation, Tensor, constant
-from runner.compiler.frontend.interface import true_inputs
-from runner.compiler.frontend.opsets import all_graphs, domain_of
-from runner.compiler.frontend.ordering import needed_nodes
+from runner.compiler.frontend.messages import all_graphs, domain_of, needed_nodes, true_inputs
 from runner.compiler.frontend.source import Source
 from runner.compiler.ir import FLOAT
 from runner.compiler.ir.builder import FOLDED_ELEMENTS
@@ -51,7 +49,7 @@ class _Reader:
         for stored in proto.initializer:
             scope.named[stored.name] = constant(stored.name, self.source.array(stored))
         for sparse in proto.sparse_initializer:
-            scope.named[sparse.values.name] = constant(sparse.values.name, self.analysis._dense(sparse))
+            scope.named[sparse.values.name] = constant(sparse.values.name, self.analysis.dense(sparse))
         types = _element_types(proto)
         nodes = needed_nodes(proto.node, outputs)
 

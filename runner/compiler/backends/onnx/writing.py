@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from runner.compiler.backends.naming import UniqueNames
 from runner.compiler.backends.onnx.graph import OMITTED, Body, Operation, Tensor
-from runner.compiler.frontend.opsets import all_graphs
+from runner.compiler.frontend.messages import all_graphs, domain_of
 from runner.compiler.frontend.source import Source
 from runner.compiler.ir import Array
 
@@ -153,7 +153,7 @@ def write(main: Body, source: Source, path: Path, data: Path) -> None:
     model.graph.CopyFrom(writer.graph(main))
     model.ClearField("training_info")
     model.ir_version = max(model.ir_version, _SEPARATE_CONSTANTS_IR)
-    if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
+    if all(map(domain_of, model.opset_import)):
         model.opset_import.add(domain="", version=_IDENTITY_OPSET)
     model = _with_shapes(model)
     _fill(model, writer.large, data)

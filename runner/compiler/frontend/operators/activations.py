@@ -1,4 +1,4 @@
-"""Activation functions, and the softmax family."""
+"""Activation functions and the softmax family, as operators and as the names that attributes give."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from runner.compiler.frontend.operators.arithmetic import lower_directly
 from runner.compiler.frontend.operators.randomness import draws
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import BOOL, FLOAT, GraphError, Value, ops, sizes
+from runner.errors import UnsupportedError
 
 _MISH_IS_LINEAR = 20
 
@@ -135,3 +136,46 @@ def dropout(
     share *= ops.cast(ops.reshape(ratio, ()), FLOAT) if isinstance(ratio, Value) else 0.5
     kept = draws(b, "uniform", x.shape) >= share
     return x * ops.cast(ops.cast(kept, FLOAT) / (1 - share), x.dtype), kept
+
+
+@lowers("ScaledTanh")
+def scaled_tanh(x: Value, *, alpha: float = 1, beta: float = 1) -> Value:
+    return ops.tanh(x * beta) * alpha
+
+
+@lowers("ParametricSoftplus")
+def parametric_softplus(x: Value, *, alpha: float = 1, beta: float = 1) -> Value:
+    return softplus(x * beta) * alpha
+
+
+@lowers("Affine")
+def affine(x: Value, *, alpha: float = 1, beta: float = 0) -> Value:
+    return x * alpha + beta
+
+
+ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
+    "relu": (ops.relu, ()),
+    "tanh": (ops.tanh, ()),
+    "sigmoid": (ops.sigmoid, ()),
+    "hardswish": (ops.hard_swish, ()),
+    "softplus": (softplus, ()),
+    "softsign": (softsign, ()),
+    "clip": (ops.clip, ("low", "high")),
+    "elu": (elu, ("alpha",)),
+    "leakyrelu": (leaky_relu, ("alpha",)),
+    "thresholdedrelu": (thresholded_relu, ("alpha",)),
+    "selu": (selu, ("alpha", "gamma")),
+    "affine": (affine, ("alpha", "beta")),
+    "hardsigmoid": (hard_sigmoid, ("alpha", "beta")),
+    "scaledtanh": (scaled_tanh, ("alpha", "beta")),
+    "parametricsoftplus": (parametric_softplus, ("alpha", "beta")),
+}
+"""The functions that attributes can name, each with its parameters in order."""
+
+
+def named_activation(name: str) -> tuple[Callable[..., Value], tuple[str, ...]]:
+    if name.lower() not in ACTIVATIONS:
+        raise UnsupportedError(
+            f"its activation '{name}' is not known. Export the model with that as a node of its own."
+        )
+    return ACTIVATIONS[name.lower()]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from runner.compiler.frontend.operands import Ints
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import Dim, GraphError, Shape, Value, ops, sizes
 
-Ints = Sequence[int]
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.compiler.frontend.operators.features import ML, Floats, Ints, as_rows, refuse_text
-from runner.compiler.frontend.operators.fused import squared_distances
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.operands import Floats, Ints
+from runner.compiler.frontend.operators.features import as_rows, refuse_text
+from runner.compiler.frontend.operators.linear_algebra import squared_distances
+from runner.compiler.frontend.registry import ML, lowers
 from runner.compiler.ir import FLOAT, INT32, INT64, GraphError, Value, ops
 from runner.errors import UnsupportedError
 

@@ -10,13 +10,10 @@ from typing import Any
 import numpy as np
 
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.operands import Floats, Ints
+from runner.compiler.frontend.registry import ML, lowers
 from runner.compiler.ir import FLOAT, INT32, INT64, Array, GraphError, Value, ops, sizes
 from runner.errors import UnsupportedError
-
-ML = "ai.onnx.ml"
-Floats = Sequence[float]
-Ints = Sequence[int]
 
 
 def refuse_text(*attributes: Sequence[str]) -> None:

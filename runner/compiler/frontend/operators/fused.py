@@ -1,42 +1,31 @@
-"""What onnxruntime's optimiser makes of several standard nodes, and the early operators that only it still runs."""
+"""What onnxruntime's optimiser makes of several standard nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.operands import integers
+from runner.compiler.frontend.operands import plus
 from runner.compiler.frontend.operators import (
     activations,
     convolution,
-    gathering,
-    masks,
     normalization,
     products,
-    shapes,
-    warping,
 )
-from runner.compiler.frontend.operators.fused_attention import MICROSOFT
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.operators.activations import named_activation
+from runner.compiler.frontend.registry import MICROSOFT, lowers
 from runner.compiler.ir import INT32, Value, ops
-from runner.errors import UnsupportedError
-
-Ints = Sequence[int]
-
-
-def _plus(x: Value, bias: Value | None) -> Value:
-    return x if bias is None else x + bias
 
 
 @lowers("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def gelu(x: Value, bias: Value | None = None, *, node: Context) -> Value:
-    return ops.gelu(_plus(x, bias), approximate=node.operator == "FastGelu")
+    return ops.gelu(plus(x, bias), approximate=node.operator == "FastGelu")
 
 
 @lowers("GemmFastGelu", domain=MICROSOFT)
 def gemm_fast_gelu(x: Value, weights: Value, bias: Value | None = None) -> Value:
-    return ops.gelu(_plus(x @ weights, bias), approximate=True)
+    return ops.gelu(plus(x @ weights, bias), approximate=True)
 
 
 @lowers("QuickGelu", domain=MICROSOFT)
@@ -97,7 +86,7 @@ def skip_layer_normalization(
     epsilon: float = 1e-12,
 ) -> tuple[Value, ...]:
     # The bias goes first, where it can join the product that made `x`.
-    total = _plus(x, bias) + skip
+    total = plus(x, bias) + skip
     mean = ops.reduce_mean(total, -1)
     return _layer_norm(total, scale, shift, epsilon), mean, _inverse_root(total - mean, -1, epsilon), total
 
@@ -106,7 +95,7 @@ def skip_layer_normalization(
 def skip_simplified_layer_normalization(
     x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
-    total = _plus(x, bias) + skip
+    total = plus(x, bias) + skip
     y, inverse = simplified_layer_normalization(total, scale, epsilon=epsilon)
     return y, x.builder.full(inverse.shape, 0, inverse.dtype), inverse, total
 
@@ -164,92 +153,7 @@ def group_norm(
     return ops.channels_last(y) if channels_last else y, x
 
 
-@lowers("ScaledTanh")
-def scaled_tanh(x: Value, *, alpha: float = 1, beta: float = 1) -> Value:
-    return ops.tanh(x * beta) * alpha
-
-
-@lowers("ParametricSoftplus")
-def parametric_softplus(x: Value, *, alpha: float = 1, beta: float = 1) -> Value:
-    return activations.softplus(x * beta) * alpha
-
-
-@lowers("Affine")
-def affine(x: Value, *, alpha: float = 1, beta: float = 0) -> Value:
-    return x * alpha + beta
-
-
-@lowers("Scale", "ImageScaler")
-def image_scaler(x: Value, *, scale: float = 1, bias: Sequence[float] = ()) -> Value:
-    return _plus(x * scale, x.builder.constant(bias, x.dtype)[:, None, None] if bias else None)
-
-
-@lowers("Crop")
-def crop(x: Value, *, border: Ints, scale: Ints = ()) -> Value:
-    left, top, right, bottom = border
-    height, width = scale or (x.shape[2] - top - bottom, x.shape[3] - left - right)
-    return ops.narrow(ops.narrow(x, 2, top, height), 3, left, width)
-
-
-lowers("DynamicSlice")(shapes.slice_)
-lowers("GatherND", domain=MICROSOFT)(gathering.gather_nd)
-lowers("GridSample", domain=MICROSOFT)(warping.grid_sample)
-lowers("Trilu", domain=MICROSOFT)(masks.triangle)
-
-
-@lowers("Inverse", domain=MICROSOFT)
-def inverse(x: Value) -> Value:
-    """Gauss-Jordan elimination with partial pivoting, on the matrix with the identity beside it."""
-    b, order = x.builder, x.builder.unify(x.shape[-2], x.shape[-1])
-    rows = b.iota(order, INT32)[:, None]
-
-    def eliminate(trip: Value, matrix: Value) -> list[Value]:
-        sizes = ops.select(rows >= trip, ops.absolute(ops.gather(matrix, trip[None], -1)), -1)
-        is_best, is_here = ops.equal(rows, ops.cast(ops.argmax(sizes, -2), INT32)), ops.equal(rows, trip)
-        pivot_row = ops.reduce_sum(ops.select(is_best, matrix, 0), -2)
-        pivot_row /= ops.gather(pivot_row, trip[None], -1)
-        matrix = ops.select(is_best, ops.gather(matrix, trip[None], -2), matrix)
-        return [ops.select(is_here, pivot_row, matrix - ops.gather(matrix, trip[None], -1) * pivot_row)]
-
-    identity = ops.broadcast(ops.cast(ops.equal(rows, b.iota(order, INT32)), x.dtype), x.shape)
-    (solved,), _ = ops.stack_trips(b, order, [ops.concat([x, identity], -1)], eliminate)
-    return ops.narrow(solved, -1, order, order)
-
-
-@lowers("ExpandDims", domain=MICROSOFT)
-def expand_dims(x: Value, axis: Value) -> Value:
-    return ops.unsqueeze(x, *integers(axis))
-
-
-ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
-    "relu": (ops.relu, ()),
-    "tanh": (ops.tanh, ()),
-    "sigmoid": (ops.sigmoid, ()),
-    "hardswish": (ops.hard_swish, ()),
-    "softplus": (activations.softplus, ()),
-    "softsign": (activations.softsign, ()),
-    "clip": (ops.clip, ("low", "high")),
-    "elu": (activations.elu, ("alpha",)),
-    "leakyrelu": (activations.leaky_relu, ("alpha",)),
-    "thresholdedrelu": (activations.thresholded_relu, ("alpha",)),
-    "selu": (activations.selu, ("alpha", "gamma")),
-    "affine": (affine, ("alpha", "beta")),
-    "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
-    "scaledtanh": (scaled_tanh, ("alpha", "beta")),
-    "parametricsoftplus": (parametric_softplus, ("alpha", "beta")),
-}
-"""The functions that attributes can name, each with its parameters in order."""
-
-
-def named_activation(name: str) -> tuple[Callable[..., Value], tuple[str, ...]]:
-    if name.lower() not in ACTIVATIONS:
-        raise UnsupportedError(
-            f"its activation '{name}' is not known. Export the model with that as a node of its own."
-        )
-    return ACTIVATIONS[name.lower()]
-
-
-@lowers("FusedConv", "NhwcConv", domain=MICROSOFT)
+@lowers("FusedConv", "NhwcConv", domain=MICROSOFT, attributes_of=convolution.conv)
 def fused_conv(
     x: Value,
     weights: Value,
@@ -259,19 +163,12 @@ def fused_conv(
     node: Context,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
     if node.operator == "NhwcConv":
         x, weights = ops.channels_first(x), ops.channels_first(weights)
-    y = convolution.conv(
-        x, weights, bias, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
-    y = _plus(y if node.operator == "FusedConv" else ops.channels_last(y), residual)
+    y = convolution.conv(x, weights, bias, **window)
+    y = plus(y if node.operator == "FusedConv" else ops.channels_last(y), residual)
     if not activation:
         return y
     function, names = named_activation(activation)
@@ -315,19 +212,3 @@ def fused_matmul(
         return ops.swap_last(x) if swap and x.rank > 1 else x
 
     return arranged(a, transA, transBatchA) @ arranged(b, transB, transBatchB) * alpha
-
-
-@lowers("CDist", domain=MICROSOFT)
-def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
-    if metric not in ("sqeuclidean", "euclidean"):
-        raise UnsupportedError(f"its metric '{metric}' cannot be converted. Export the model without CDist.")
-    squares = squared_distances(a, b)
-    return squares if metric == "sqeuclidean" else ops.sqrt(squares)
-
-
-def squared_distances(a: Value, b: Value) -> Value:
-    """Between each row of `a` and each row of `b`."""
-    # Rows far from the origin would lose their differences to rounding.
-    centre = ops.reduce_mean(b, 0)
-    a, b = a - centre, b - centre
-    return ops.relu(a @ ops.swap_last(b * -2) + ops.reduce_sum(b * b, 1, False) + ops.reduce_sum(a * a, 1))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.compiler.frontend.operands import plus
 from runner.compiler.frontend.operators.attention import (
     Angles,
     after_past,
@@ -20,11 +21,10 @@ from runner.compiler.frontend.operators.attention import (
     split_heads,
 )
 from runner.compiler.frontend.operators.normalization import rms_normalization
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.registry import MICROSOFT, lowers
 from runner.compiler.ir import INT32, Dim, Value, ops, sizes
 from runner.errors import UnsupportedError
 
-MICROSOFT = "com.microsoft"
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -86,7 +86,7 @@ def self_attention(
     past_present_share_buffer: int = 0,
 ) -> tuple[Value, Value]:
     refuse_features(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    parts = ops.split(x @ weights + (0 if bias is None else bias), qkv_hidden_sizes or 3, 2)
+    parts = ops.split(plus(x @ weights, bias), qkv_hidden_sizes or 3, 2)
     query, keys, values = (split_heads(part, num_heads) for part in parts)
     if past is not None:
         keys, values = after_past(past[0], keys), after_past(past[1], values)

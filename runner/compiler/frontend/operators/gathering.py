@@ -118,3 +118,14 @@ def tensor_scatter(
         coordinates[axis] %= length
     places = flat_index(coordinates, cache.shape[: axis + 1])
     return ops.reshape(_scattered(_as_rows(cache, axis + 1), places, update, "none"), cache.shape)
+
+
+@lowers("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    b, (first, second) = x.builder, x.shape[:2]
+    steps = ops.unsqueeze(b.iota(x.shape[time_axis]), batch_axis)
+    lengths = ops.unsqueeze(ops.reshape(lengths, (x.shape[batch_axis],)), time_axis)
+    sources = ops.select(steps < lengths, lengths - 1 - steps, steps)
+    rows = ops.unsqueeze(b.iota(x.shape[batch_axis]), time_axis)
+    places = rows * second + sources if time_axis else sources * second + rows
+    return ops.gather(ops.reshape(x, (first * second, *x.shape[2:])), places)

@@ -1,108 +1,13 @@
-"""Einstein summation and determinants."""
+"""Determinants, inverses and distances."""
 
 from __future__ import annotations
 
-import itertools
-import math
-import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from runner.compiler.frontend.registry import MICROSOFT, lowers
+from runner.compiler.ir import INT32, Dim, Value, ops
+from runner.errors import UnsupportedError
 
-from runner.compiler.frontend.registry import lowers
-from runner.compiler.ir import Dim, GraphError, Value, ops, sizes
-
-_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 _EXPANDED_ORDER = 3
 """Determinants up to this order are written out; larger ones are found by elimination."""
-
-
-class _Term(NamedTuple):
-    """A tensor with a label for each axis: a letter, or a numeral for an axis of the ellipsis."""
-
-    value: Value
-    labels: list[str]
-
-    def lengths(self, labels: Sequence[str]) -> list[Dim]:
-        return [self.value.shape[self.labels.index(label)] for label in labels]
-
-    def arranged(self, labels: Sequence[str]) -> Value:
-        return ops.transpose(self.value, map(self.labels.index, labels))
-
-
-def _labels(text: str, unnamed: int) -> list[str]:
-    if not (match := _TERM.fullmatch(text)):
-        raise GraphError(f"'{text}' is not a term of an equation")
-    return [*match[1], *(map(str, range(unnamed)[::-1]) if match[2] else ()), *match[3]]
-
-
-def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[_Term], list[str]]:
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    texts = left.split(",")
-    terms = [
-        _Term(x, _labels(text, x.rank - len(text.replace(".", "")))) for x, text in zip(operands, texts, strict=False)
-    ]
-    if len(texts) != len(operands) or any(len(term.labels) != term.value.rank for term in terms):
-        raise GraphError(f"'{equation}' does not suit the operands {list(operands)}")
-    counts = Counter(label for term in terms for label in term.labels)
-    if not arrow:
-        right = "..." + "".join(sorted(label for label, count in counts.items() if label.isalpha() and count == 1))
-    result = _labels(right, sum(map(str.isdigit, counts)))
-    if len(set(result)) != len(result) or not counts.keys() >= set(result):
-        raise GraphError(f"the result of '{equation}' repeats a label, or has one that no operand has")
-    return terms, result
-
-
-def _without_repeats(term: _Term) -> _Term:
-    """Take the diagonal wherever a label occurs twice."""
-    while label := next((label for label in term.labels if term.labels.count(label) > 1), None):
-        pair = [axis for axis, other in enumerate(term.labels) if other == label][:2]
-        rest = [axis for axis in range(term.value.rank) if axis not in pair]
-        x = ops.transpose(term.value, rest + pair)
-        n = x.builder.unify(*x.shape[-2:])
-        diagonal = ops.gather(ops.reshape(x, (*x.shape[:-2], n * n)), x.builder.iota(n) * (n + 1), -1)
-        term = _Term(diagonal, [*(term.labels[axis] for axis in rest), label])
-    return term
-
-
-def _summed(term: _Term, needed: set[str]) -> _Term:
-    axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
-    return _Term(ops.reduce_sum(term.value, axes, False), [label for label in term.labels if label in needed])
-
-
-def _contracted(a: _Term, b: _Term, needed: set[str]) -> _Term:
-    """One batched matrix product that sums over the shared labels that nothing else needs."""
-    a, b = _summed(a, needed | set(b.labels)), _summed(b, needed | set(a.labels))
-    batch = [label for label in a.labels if label in b.labels and label in needed]
-    inner = [label for label in a.labels if label not in needed]
-    rows, columns = ([label for label in x.labels if label not in y.labels] for x, y in ((a, b), (b, a)))
-    depth = list(map(sizes.broadcast, a.lengths(inner), b.lengths(inner)))
-    left = ops.broadcast(a.arranged(batch + rows + inner), a.lengths(batch + rows) + depth)
-    right = ops.broadcast(b.arranged(batch + inner + columns), b.lengths(batch) + depth + b.lengths(columns))
-    left = ops.reshape(left, [*a.lengths(batch), sizes.product(a.lengths(rows)), sizes.product(depth)])
-    right = ops.reshape(right, [*b.lengths(batch), sizes.product(depth), sizes.product(b.lengths(columns))])
-    product = left @ right if inner else left * right
-    shape = [*product.shape[:-2], *a.lengths(rows), *b.lengths(columns)]
-    return _Term(ops.reshape(product, shape), batch + rows + columns)
-
-
-@lowers("Einsum")
-def einsum(*operands: Value, equation: str) -> Value:
-    terms, result = _parse(equation, operands)
-    terms = list(map(_without_repeats, terms))
-
-    def needed_after(pair: tuple[int, ...]) -> set[str]:
-        return {*result, *(label for index, term in enumerate(terms) if index not in pair for label in term.labels)}
-
-    def product_size(pair: tuple[int, ...]) -> int:
-        shapes = [(terms[index].labels, sizes.with_hints(terms[index].value.shape)) for index in pair]
-        lengths = {label: n for labels, shape in shapes for label, n in zip(labels, shape, strict=True)}
-        return math.prod(lengths[label] for label in needed_after(pair) & lengths.keys())
-
-    while len(terms) > 1:
-        first, second = pair = min(itertools.pairwise(range(len(terms))), key=product_size)
-        terms[first : second + 1] = [_contracted(terms[first], terms[second], needed_after(pair))]
-    return _summed(terms[0], set(result)).arranged(result)
 
 
 @lowers("Det")
@@ -141,3 +46,38 @@ def _by_elimination(x: Value, order: Dim) -> Value:
 
     start = [x, b.full((*x.shape[:-1], 1), 1, x.dtype), b.full((*x.shape[:-2], 1, 1), 1, x.dtype)]
     return ops.squeeze(ops.repeat_times(order, start, eliminate)[2], -2, -1)
+
+
+@lowers("Inverse", domain=MICROSOFT)
+def inverse(x: Value) -> Value:
+    """Gauss-Jordan elimination with partial pivoting, on the matrix with the identity beside it."""
+    b, order = x.builder, x.builder.unify(x.shape[-2], x.shape[-1])
+    rows = b.iota(order, INT32)[:, None]
+
+    def eliminate(trip: Value, matrix: Value) -> list[Value]:
+        sizes = ops.select(rows >= trip, ops.absolute(ops.gather(matrix, trip[None], -1)), -1)
+        is_best, is_here = ops.equal(rows, ops.cast(ops.argmax(sizes, -2), INT32)), ops.equal(rows, trip)
+        pivot_row = ops.reduce_sum(ops.select(is_best, matrix, 0), -2)
+        pivot_row /= ops.gather(pivot_row, trip[None], -1)
+        matrix = ops.select(is_best, ops.gather(matrix, trip[None], -2), matrix)
+        return [ops.select(is_here, pivot_row, matrix - ops.gather(matrix, trip[None], -1) * pivot_row)]
+
+    identity = ops.broadcast(ops.cast(ops.equal(rows, b.iota(order, INT32)), x.dtype), x.shape)
+    (solved,), _ = ops.stack_trips(b, order, [ops.concat([x, identity], -1)], eliminate)
+    return ops.narrow(solved, -1, order, order)
+
+
+@lowers("CDist", domain=MICROSOFT)
+def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    if metric not in ("sqeuclidean", "euclidean"):
+        raise UnsupportedError(f"its metric '{metric}' cannot be converted. Export the model without CDist.")
+    squares = squared_distances(a, b)
+    return squares if metric == "sqeuclidean" else ops.sqrt(squares)
+
+
+def squared_distances(a: Value, b: Value) -> Value:
+    """Between each row of `a` and each row of `b`."""
+    # Rows far from the origin would lose their differences to rounding.
+    centre = ops.reduce_mean(b, 0)
+    a, b = a - centre, b - centre
+    return ops.relu(a @ ops.swap_last(b * -2) + ops.reduce_sum(b * b, 1, False) + ops.reduce_sum(a * a, 1))

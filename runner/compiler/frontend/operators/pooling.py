@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.operators.convolution import Ints, window_geometry
+from runner.compiler.frontend.operands import Ints
+from runner.compiler.frontend.operators.convolution import window_geometry
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import INT32, INT64, Dim, Value, ops, sizes
 

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.registry import MICROSOFT, lowers
 from runner.compiler.frontend.source import dtype_of
 from runner.compiler.ir import FLOAT, DType, Value, ops
 from runner.errors import UnsupportedError
 
-MICROSOFT = "com.microsoft"
-Ints = Sequence[int]
 _UINT8 = np.dtype("uint8")
 _NARROW = {"int4": ("int8", 4), "uint4": ("uint8", 4), "int2": ("int8", 2), "uint2": ("uint8", 2)}
 """Types narrower than a byte: the type that holds them in the graph, and their bits."""
@@ -36,7 +33,7 @@ def zero_or(zero: Value | None, like: Value) -> Value:
     return like.builder.constant(0, _holder(like.dtype)[0]) if zero is None else _whole_bytes(zero)
 
 
-def along(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+def per_axis(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or zero point that broadcasts against `x`."""
     if parameter.size == 1:
         return ops.reshape(parameter, ())
@@ -83,7 +80,7 @@ def quantize_linear(
     dtype, bits = _holder(wanted)
     low, high = ops.signed_limits(bits) if dtype.kind == "i" else (0, 2**bits - 1)
     zero = x.builder.constant(0, dtype) if zero is None else _whole_bytes(zero)
-    parameters = (along(parameter, x, axis, block_size) for parameter in (ops.cast(scale, FLOAT), zero))
+    parameters = (per_axis(parameter, x, axis, block_size) for parameter in (ops.cast(scale, FLOAT), zero))
     q = ops.quantize.emit(ops.cast(x, FLOAT), *parameters, low=low, high=high)
     return q if q.data is None else ops.cast(q, wanted)
 
@@ -103,7 +100,7 @@ def real_values(
     bits, zero, q = _holder(q.dtype)[1], zero_or(zero, q), _whole_bytes(q)
     is_stored = bits <= 8 and q.size != 0 and all(x.data is not None for x in (q, scale, zero))
     if not (is_stored and block_size and q.shape[axis] % block_size == 0):
-        scale, zero = (along(parameter, q, axis, block_size) for parameter in (scale, zero))
+        scale, zero = (per_axis(parameter, q, axis, block_size) for parameter in (scale, zero))
     if is_stored:
         return ops.stored_weights(q, scale, zero, bits, dynamic=dynamic)
     if x := _without_integers(q, scale, zero):

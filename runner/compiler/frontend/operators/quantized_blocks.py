@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from runner.compiler.frontend.operators.quantized import MICROSOFT, real_values
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.operators.quantized import real_values
+from runner.compiler.frontend.registry import MICROSOFT, lowers
 from runner.compiler.ir import FLOAT, INT32, Dim, GraphError, Value, ops, sizes
 from runner.errors import UnsupportedError
 

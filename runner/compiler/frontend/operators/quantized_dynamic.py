@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from runner.compiler.frontend.lowering import Context
+from runner.compiler.frontend.operands import plus
 from runner.compiler.frontend.operators import convolution, fused, fused_attention, recurrent
-from runner.compiler.frontend.operators.quantized import MICROSOFT, Ints, along, real_values, zero_or
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.operators.quantized import per_axis, real_values, zero_or
+from runner.compiler.frontend.registry import MICROSOFT, lowers
 from runner.compiler.ir import FLOAT, Value, ops
 
 
@@ -20,40 +21,28 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, ...]:
 
 @lowers("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    zeros = along(zero_or(a_zero, a), a, -2), along(zero_or(b_zero, b), b, -1)
+    zeros = per_axis(zero_or(a_zero, a), a, -2), per_axis(zero_or(b_zero, b), b, -1)
     return ops.integer_product(a, b, *zeros, product=ops.matmul, axis=-1)
 
 
-@lowers("ConvInteger")
+@lowers("ConvInteger", attributes_of=convolution.conv)
 def conv_integer(
     x: Value,
     weights: Value,
     x_zero: Value | None = None,
     w_zero: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
-    conv = functools.partial(
-        convolution.conv, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
-    zeros = along(zero_or(x_zero, x), x, 1), along(zero_or(w_zero, weights), weights, 0)
+    conv = functools.partial(convolution.conv, **window)
+    zeros = per_axis(zero_or(x_zero, x), x, 1), per_axis(zero_or(w_zero, weights), weights, 0)
     return ops.integer_product(x, weights, *zeros, product=conv, axis=0)
-
-
-def _biased(y: Value, bias: Value | None) -> Value:
-    return y if bias is None else y + bias
 
 
 @lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
 def dynamic_quantize_matmul(
     x: Value, b: Value, scale: Value, zero: Value | None = None, bias: Value | None = None
 ) -> Value:
-    return _biased(x @ real_values(b, scale, zero, -1, dynamic=True), bias)
+    return plus(x @ real_values(b, scale, zero, -1, dynamic=True), bias)
 
 
 @lowers("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -66,7 +55,7 @@ def matmul_integer_to_float(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    return _biased(ops.cast(matmul_integer(a, b, a_zero, b_zero), FLOAT) * (a_scale * b_scale), bias)
+    return plus(ops.cast(matmul_integer(a, b, a_zero, b_zero), FLOAT) * (a_scale * b_scale), bias)
 
 
 @lowers("QAttention", domain=MICROSOFT)
@@ -111,18 +100,12 @@ def quantized_embeddings(
     return fused.embed_layer_normalization(tokens, segments, words, places, kinds, gain, shift, mask, epsilon=epsilon)
 
 
-@lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
+@lowers("DynamicQuantizeLSTM", domain=MICROSOFT, attributes_of=recurrent.recurrent)
 def dynamic_quantize_lstm(
     x: Value,
     *operands: Value,
     node: Context,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: ops.Direction = "forward",
-    hidden_size: int | None = None,
-    input_forget: int = 0,
+    **attributes: Any,
 ) -> tuple[Value, ...]:
     def matrix(q: Value, scale: Value, zero: Value) -> Value:
         scale, zero = (ops.reshape(part, (q.shape[0], 1, -1)) for part in (scale, zero))
@@ -134,11 +117,5 @@ def dynamic_quantize_lstm(
         matrix(operands[1], *operands[9:]),
         *operands[2:7],
         node=replace(node, operator="LSTM"),
-        activation_alpha=activation_alpha,
-        activation_beta=activation_beta,
-        activations=activations,
-        clip=clip,
-        direction=direction,
-        hidden_size=hidden_size,
-        input_forget=input_forget,
+        **attributes,
     )

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from runner.compiler.frontend.lowering import Context
+from runner.compiler.frontend.operands import Ints
 from runner.compiler.frontend.operators import convolution, pooling, products
-from runner.compiler.frontend.operators.quantized import MICROSOFT, Ints, quantize_linear, real_values, zero_or
-from runner.compiler.frontend.registry import find_lowering, lowers
+from runner.compiler.frontend.operators.quantized import quantize_linear, real_values, zero_or
+from runner.compiler.frontend.registry import MICROSOFT, find_lowering, lowers
 from runner.compiler.ir import FLOAT, Value, ops
 
 
@@ -21,8 +23,8 @@ def _in_layout(channels_last: int, function: Callable[[Value], Value], x: Value)
     return ops.channels_last(function(ops.channels_first(x))) if channels_last else function(x)
 
 
-@lowers("QLinearConv")
-@lowers("QLinearConv", domain=MICROSOFT)
+@lowers("QLinearConv", attributes_of=convolution.conv)
+@lowers("QLinearConv", domain=MICROSOFT, attributes_of=convolution.conv)
 def qlinear_conv(
     x: Value,
     x_scale: Value,
@@ -34,23 +36,14 @@ def qlinear_conv(
     y_zero: Value,
     bias: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
     channels_last: int = 0,
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
     conv = functools.partial(
         convolution.conv,
         weights=real_values(w, w_scale, w_zero, 0),
         bias=None if bias is None else ops.cast(bias, FLOAT) * (x_scale * w_scale),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        pads=pads,
-        strides=strides,
+        **window,
     )
     return quantize_linear(_in_layout(channels_last, conv, real_values(x, x_scale, x_zero)), y_scale, y_zero)
 
@@ -145,7 +138,7 @@ def qlinear_global_average_pool(
     return quantize_linear(y, y_scale, y_zero)
 
 
-@lowers("QLinearAveragePool", domain=MICROSOFT)
+@lowers("QLinearAveragePool", domain=MICROSOFT, attributes_of=pooling.average_pool)
 def qlinear_average_pool(
     q: Value,
     scale: Value,
@@ -153,23 +146,10 @@ def qlinear_average_pool(
     y_scale: Value,
     y_zero: Value | None = None,
     *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     channels_last: int = 0,
-    count_include_pad: int = 0,
-    pads: Ints = (),
-    strides: Ints = (),
+    **window: Any,
 ) -> Value:
-    pool = functools.partial(
-        pooling.average_pool,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
+    pool = functools.partial(pooling.average_pool, **window)
     return _requantized(_in_layout(channels_last, pool, real_values(q, scale, zero)), y_scale, y_zero, q)
 
 

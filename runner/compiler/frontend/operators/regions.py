@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.operators.convolution import Ints
+from runner.compiler.frontend.operands import Ints
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import INT32, Dim, GraphError, Shape, Value, ops, sizes
 

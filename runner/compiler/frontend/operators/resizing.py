@@ -179,13 +179,9 @@ def _kernel_coordinates(axis: _Axis, method: _Method) -> ops.Coordinates | None:
         return "align_corners"
     if not axis.is_exact or (method.coordinates == "pytorch_half_pixel" and axis.count == 1):
         return None
-    return (
-        "half_pixel"
-        if method.coordinates in _HALF_PIXEL
-        else "asymmetric"
-        if method.coordinates == "asymmetric"
-        else None
-    )
+    if method.coordinates in _HALF_PIXEL:
+        return "half_pixel"
+    return "asymmetric" if method.coordinates == "asymmetric" else None
 
 
 def _bilinear(x: Value, axes: Sequence[_Axis], coordinates: ops.Coordinates) -> Value:

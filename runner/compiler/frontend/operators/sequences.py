@@ -1,14 +1,14 @@
-"""Operators on sequences and optionals."""
+"""Operators on sequences."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from runner.compiler.frontend import containers
-from runner.compiler.frontend.containers import Listed, Maybe, Ragged, Stacked, TensorSequence
+from runner.compiler.frontend.containers import Listed, Ragged, Stacked, TensorSequence
+from runner.compiler.frontend.loops import run_loop
 from runner.compiler.frontend.lowering import Context, Subgraph
 from runner.compiler.frontend.operands import dims
-from runner.compiler.frontend.operators.control_flow import run_loop
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import INT64, Dim, GraphError, Value, ops, sizes
 
@@ -116,31 +116,3 @@ def sequence_map(first: TensorSequence, *others: Any, node: Context, body: Subgr
 
     empty = [Listed(())] * len(body.proto.output)
     return tuple(run_loop(b.sizes(containers.length_of(first)), b.constant(True), empty, 0, step, body))
-
-
-@lowers("Optional")
-def optional(content: Any = None, *, node: Context, type: Any = None) -> Maybe:
-    return Maybe(node.builder.constant(content is not None), content)
-
-
-@lowers("OptionalHasElement")
-def optional_has_element(item: Any = None, *, node: Context) -> Value:
-    return item.present if isinstance(item, Maybe) else node.builder.constant(item is not None)
-
-
-@lowers("OptionalGetElement")
-def optional_get_element(item: Any) -> Any:
-    if (content := item.content if isinstance(item, Maybe) else item) is None:
-        raise GraphError("the optional is empty")
-    return content
-
-
-@lowers("ReverseSequence")
-def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    b, (first, second) = x.builder, x.shape[:2]
-    steps = ops.unsqueeze(b.iota(x.shape[time_axis]), batch_axis)
-    lengths = ops.unsqueeze(ops.reshape(lengths, (x.shape[batch_axis],)), time_axis)
-    sources = ops.select(steps < lengths, lengths - 1 - steps, steps)
-    rows = ops.unsqueeze(b.iota(x.shape[batch_axis]), time_axis)
-    places = rows * second + sources if time_axis else sources * second + rows
-    return ops.gather(ops.reshape(x, (first * second, *x.shape[2:])), places)

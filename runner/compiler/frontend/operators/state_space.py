@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.registry import lowers
+from runner.compiler.frontend.registry import MICROSOFT, lowers
 from runner.compiler.ir import Dim, GraphError, Value, ops
 
 
 @lowers("CausalConvWithState")
-@lowers("CausalConvWithState", domain="com.microsoft")
+@lowers("CausalConvWithState", domain=MICROSOFT)
 def causal_conv_with_state(
     x: Value,
     weights: Value,
@@ -30,7 +30,7 @@ def causal_conv_with_state(
 
 
 @lowers("LinearAttention")
-@lowers("LinearAttention", domain="com.microsoft")
+@lowers("LinearAttention", domain=MICROSOFT)
 def linear_attention(
     query: Value,
     key: Value,

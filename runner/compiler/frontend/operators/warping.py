@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.compiler.frontend.operands import dims
-from runner.compiler.frontend.operators.convolution import Ints, window_geometry
+from runner.compiler.frontend.operands import Ints, dims
+from runner.compiler.frontend.operators.convolution import window_geometry
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import FLOAT, GraphError, Value, ops, sizes
 from runner.errors import UnsupportedError

@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.compiler.ir import sizes
 from runner.compiler.ir.graph import INT64, Array, DType, Node, Type, Value
-from runner.compiler.ir.ops import movement
+from runner.compiler.ir.ops import elementwise, movement
 from runner.compiler.ir.primitive import Perm, Primitive
 
 
@@ -37,8 +37,6 @@ class Reduce(Primitive):
         return Type(x.dtype, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
 
     def evaluate(self, x: Array, *, axes: tuple[int, ...]) -> Any:
-        if self is reduce_mean:
-            return x.mean(axes, keepdims=True) if x.size else x.sum(axes, keepdims=True)
         return self.function(x, axes, keepdims=True, initial=self.identity(x.dtype))
 
     def simplify(self, x: Value, *, axes: tuple[int, ...]) -> Value | None:
@@ -50,6 +48,17 @@ class Reduce(Primitive):
 
     def permuted(self, node: Node, perm: Perm) -> dict[str, Any]:
         return {"axes": tuple(sorted(map(perm.index, node.attrs["axes"])))}
+
+
+class _Mean(Reduce):
+    """The mean of nothing is 0, and that of integers is rounded toward zero."""
+
+    def evaluate(self, x: Array, *, axes: tuple[int, ...]) -> Any:
+        return x.mean(axes, keepdims=True) if x.size else x.sum(axes, keepdims=True)
+
+    def decompose(self, x: Value, *, axes: tuple[int, ...]) -> Value:
+        total = reduce_sum(x if x.dtype.kind == "f" or x.dtype.itemsize == 8 else elementwise.cast(x, INT64), axes)
+        return elementwise.cast(total / sizes.maximum(sizes.product(x.shape[axis] for axis in axes), 1), x.dtype)
 
 
 class _AlongAxis(Primitive):
@@ -106,7 +115,7 @@ class _Softmax(Primitive):
 
 
 reduce_sum = Reduce("reduce_sum", np.sum, lambda _: 0)
-reduce_mean = Reduce("reduce_mean", np.mean, lambda _: 0)
+reduce_mean = _Mean("reduce_mean", np.mean, lambda _: 0)
 reduce_prod = Reduce("reduce_prod", np.prod, lambda _: 1)
 reduce_max = Reduce("reduce_max", np.max, lowest)
 reduce_min = Reduce("reduce_min", np.min, highest)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from runner.compiler.ir import Dim, Value, ops, sizes
-from runner.compiler.ir.rewrite import Rules, Site
+from runner.compiler.ir.rewrite import Result, Rules, Site
 
 rules = Rules()
 
@@ -55,12 +55,10 @@ def some_matrix(site: Site) -> Value | None:
 
 
 @rules.on(ops.reduce_mean)
-def mean_of_nothing(site: Site) -> Value | None:
+def mean_of_nothing(site: Site) -> Result:
     """It is 0 in onnxruntime, and NaN in LiteRT."""
     (x,), axes = site.inputs, site.attrs["axes"]
-    if not _may_vanish(count := sizes.product(x.shape[axis] for axis in axes)):
-        return None
-    return ops.reduce_sum(x, axes) / sizes.maximum(count, 1)
+    return site.decomposed() if _may_vanish(sizes.product(x.shape[axis] for axis in axes)) else None
 
 
 @rules.on(ops.softmax)

@@ -5,17 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import numpy as np
-
-from runner.compiler.ir import FLOAT, INT32, INT64, Primitive, Value, ops, sizes
-
-SIGN_BIT = -(2**63)
-
-
-def unsigned_quotient(a: Value, b: Value) -> Value:
-    half = ops.select(a < 0, a // 2 + SIGN_BIT, a // 2)
-    quotient = ops.select(b < 0, 0, half // b * 2)
-    return quotient + ops.cast(a - quotient * b + SIGN_BIT >= b + SIGN_BIT, INT64)
+from runner.compiler.ir import FLOAT, INT32, INT64, Primitive, Value, ops
+from runner.compiler.passes.unsigned import power_of_two
 
 
 def _floor_div_64(a: Value, b: Value) -> Value:
@@ -31,11 +22,6 @@ def _floor_div_64(a: Value, b: Value) -> Value:
 def _div_64(a: Value, b: Value) -> Value:
     floored = a // b
     return floored + ops.cast((floored < 0) & ~ops.equal(floored * b, a), INT64)
-
-
-def power_of_two(exponent: Value) -> Value:
-    table = exponent.builder.constant(np.left_shift(1, np.arange(64, dtype=INT64)))
-    return ops.gather(table, exponent)
 
 
 def _integer_power(base: Value, exponent: Value) -> Value:
@@ -73,10 +59,6 @@ def _integer_matmul(a: Value, b: Value) -> Value:
     return ops.reduce_sum(ops.unsqueeze(a, -2) * ops.unsqueeze(ops.swap_last(b), -3), -1, keepdims=False)
 
 
-def _integer_mean(x: Value, *, axes: tuple[int, ...]) -> Value:
-    return ops.reduce_sum(x, axes) / sizes.product(x.shape[axis] for axis in axes)
-
-
 FORMS: dict[Primitive, Callable[..., Value]] = {
     ops.floor_div: _floor_div_64,
     ops.div: _div_64,
@@ -88,5 +70,5 @@ FORMS: dict[Primitive, Callable[..., Value]] = {
     ops.shift_right: lambda x, count: ops.select(count > 62, -ops.cast(x < 0, INT64), x // power_of_two(count)),
     ops.argmax: _first_largest,
     ops.matmul: _integer_matmul,
-    ops.reduce_mean: _integer_mean,
+    ops.reduce_mean: ops.reduce_mean.decompose,
 }

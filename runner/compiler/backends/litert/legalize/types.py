@@ -10,11 +10,12 @@ from runner.compiler.backends.litert.builtin import builtin
 from runner.compiler.backends.litert.legalize import integers
 from runner.compiler.ir import BOOL, FLOAT, INT32, INT64, DType, Primitive, Value, ops, sizes
 from runner.compiler.ir.rewrite import Result, Rules, Site
+from runner.compiler.passes.operand_limits import computed_in, data_operands, wide_indices
+from runner.compiler.passes.unsigned import UINT64, as_signed
 from runner.errors import UnsupportedError
 
 rules = Rules()
 
-UINT64 = np.dtype("uint64")
 _BYTES = (np.dtype("int8"), np.dtype("uint8"))
 _NUMBERS = (FLOAT, INT32, INT64)
 _STORED = (*_NUMBERS, BOOL, *_BYTES)
@@ -35,8 +36,6 @@ _KERNEL_TYPES: dict[Primitive, Sequence[DType]] = {
 }
 """Other arithmetic takes only float32."""
 _ANY_TYPE = (ops.cast, ops.bitcast, ops.to_size, ops.vary_rank, ops.cond, ops.loop, ops.dequantize, builtin)
-_PARAMETERS: dict[Primitive, int] = {ops.select: 0, ops.gather: 1, ops.scatter: 1}
-"""The operand that has a type of its own."""
 
 
 def _wider(dtype: DType) -> DType:
@@ -83,21 +82,20 @@ def make_in_kernel_type(site: Site) -> Value | None:
     return None if dtype in _NUMBERS else ops.cast(site.again(dtype=_wider(dtype))[0], dtype)
 
 
-@rules.on(ops.gather, ops.scatter)
-def index_type(site: Site) -> Result:
-    x, indices, *rest = site.inputs
-    return None if indices.dtype in (INT32, INT64) else site.again(x, ops.cast(indices, INT64), *rest)
+rules.on(ops.gather, ops.scatter)(wide_indices)
 
 
 @rules.on()
 def to_kernel_type(site: Site) -> Result:
-    prim, own = site.prim, _PARAMETERS.get(site.prim)
-    dtype = site.inputs[own == 0].dtype if site.inputs else FLOAT
+    prim = site.prim
+    if not site.inputs or prim in _ANY_TYPE:
+        return None
+    dtype = site.inputs[data_operands(site)[0]].dtype
     allowed = _KERNEL_TYPES.get(prim, (FLOAT,))
-    if dtype in allowed or prim in _ANY_TYPE:
+    if dtype in allowed:
         return None
     if dtype == UINT64:
-        return _as_signed(site, own)
+        return as_signed(site)
     target = _wider(dtype)
     if target == INT64 and INT32 in allowed and INT64 not in allowed and all(map(fits_int32, site.inputs)):
         target = INT32
@@ -107,23 +105,4 @@ def to_kernel_type(site: Site) -> Result:
         if dtype.itemsize > 2:
             raise UnsupportedError(f"LiteRT cannot do {prim} on {dtype}. Cast to a float type in the model.")
         target = FLOAT
-    results = site.again(*(x if index == own else ops.cast(x, target) for index, x in enumerate(site.inputs)))
-    return [ops.cast(result, old.dtype) for result, old in zip(results, site.node.outputs, strict=True)]
-
-
-def _as_signed(site: Site, own: int | None) -> list[Value]:
-    """Most operations on uint64 give the same bits as on int64. Flipping the top bit carries the order over."""
-    inputs = [x if index == own else ops.bitcast(x, INT64) for index, x in enumerate(site.inputs)]
-    if site.prim in (ops.div, ops.floor_div, ops.mod):
-        quotient = integers.unsigned_quotient(*inputs)
-        return [ops.bitcast(inputs[0] - quotient * inputs[1] if site.prim is ops.mod else quotient, UINT64)]
-    if site.prim is ops.shift_right:
-        return [ops.bitcast(integers.unsigned_quotient(inputs[0], integers.power_of_two(inputs[1])), UINT64)]
-    if site.prim in (ops.absolute, ops.sign):
-        return [site.inputs[0] if site.prim is ops.absolute else ops.cast(~ops.equal(inputs[0], 0), UINT64)]
-    if site.prim is ops.reduce_mean:
-        raise UnsupportedError("LiteRT cannot average uint64. Cast to another type in the model.")
-    flip = integers.SIGN_BIT * (site.prim in _ORDERING)
-    results = site.again(*(x + flip if flip else x for x in inputs))
-    pairs = zip(results, site.node.outputs, strict=True)
-    return [ops.bitcast(result + flip, UINT64) if old.dtype == UINT64 else result for result, old in pairs]
+    return computed_in(site, lambda x: ops.cast(x, target))

@@ -1,11 +1,55 @@
-"""Finds the nodes that a graph's outputs need, in an order in which they can run."""
+"""Reads ONNX's messages without the rest of its package: names, shapes, nested graphs, and the nodes needed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from runner.compiler.frontend.proto import AttributeProto, GraphProto, NodeProto
+from runner.compiler.frontend.proto import AttributeProto, GraphProto, NodeProto, ValueInfoProto
 from runner.errors import SourceError
+
+
+def domain_of(item: Any) -> str:
+    """Of a node, a function or an import. The default domain has two spellings."""
+    return "" if item.domain == "ai.onnx" else str(item.domain)
+
+
+def name_of(node: NodeProto) -> str:
+    """A node with no name goes by its first output."""
+    return node.name or next(iter(node.output), "")
+
+
+def named(node: NodeProto) -> str:
+    return f"{node.op_type} '{name_of(node)}'"
+
+
+def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """The inputs that callers feed; old exporters list the weights too."""
+    stored = {tensor.name for tensor in graph.initializer}
+    return [spec for spec in graph.input if spec.name not in stored]
+
+
+def declared_shape(spec: ValueInfoProto) -> list[int | str] | None:
+    """None if even the rank is open. An open size with no name of its own is called after its tensor and axis."""
+    if not spec.type.tensor_type.HasField("shape"):
+        return None
+    dims = spec.type.tensor_type.shape.dim
+    names = [dim.dim_param for dim in dims]
+
+    def size(axis: int) -> int | str:
+        if dims[axis].HasField("dim_value") and dims[axis].dim_value >= 0:
+            return dims[axis].dim_value
+        is_own = names[axis] not in ("", "?", "-1", "None") and names.count(names[axis]) == 1
+        return str(names[axis]) if is_own else f"{spec.name}_{axis}"
+
+    return list(map(size, range(len(dims))))
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -43,5 +87,5 @@ def needed_nodes(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[Nod
             order = list(TopologicalSorter(parents).static_order())
         except CycleError as error:
             node = nodes[error.args[1][0]]
-            raise SourceError(f"{node.op_type} '{node.name}' depends on itself. The source is at fault.") from None
+            raise SourceError(f"{named(node)} depends on itself. The source is at fault.") from None
     return [nodes[index] for index in order]

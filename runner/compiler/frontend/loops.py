@@ -1,0 +1,165 @@
+"""Chooses the kind of loop that an ONNX body becomes, and carries sequences and optionals through it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from runner.compiler.frontend import containers
+from runner.compiler.frontend.containers import Listed, TensorSequence
+from runner.compiler.frontend.lowering import Subgraph
+from runner.compiler.frontend.messages import subgraphs
+from runner.compiler.frontend.proto import GraphProto
+from runner.compiler.ir import INT64, Builder, Dim, GraphError, Value, ops, sizes
+from runner.errors import ModelError, UnsupportedError
+
+_MOST_UNROLLED = 1024
+"""How many trips are written out when a loop cannot stay one."""
+_CHUNK = 64
+Step = Callable[..., Sequence[Any]]
+"""Takes the trip's number, the condition and the carried items; gives the next condition and items, then rows."""
+
+
+class _TooNarrow(Exception):
+    """A trip gave something that the forms in use cannot hold."""
+
+
+class _Carried:
+    """Spreads what a loop carries over tensors, in forms that widen until they hold what every trip gives."""
+
+    def __init__(self, b: Builder, items: Sequence[Any]) -> None:
+        self.builder, self.items = b, items
+        self.forms = list(map(containers.form_of, items))
+
+    def flatten(self, items: Sequence[Any]) -> list[Value]:
+        wider = []
+        for form, item, first in zip(self.forms, items, self.items, strict=True):
+            if (both := containers.join(form, containers.form_of(item))) is None:
+                raise UnsupportedError(f"a carried value changes from {first} to {item} in a trip.")
+            wider.append(both)
+        if wider != self.forms:
+            self.forms = wider
+            raise _TooNarrow
+        return [
+            x for item, form in zip(items, wider, strict=True) for x in containers.flatten(self.builder, item, form)
+        ]
+
+    def unflatten(self, values: Sequence[Value]) -> list[Any]:
+        supply = iter(values)
+        return [containers.unflatten(supply, form) for form in self.forms]
+
+    def through(self, build: Callable[[list[Value]], list[Any]]) -> list[Any]:
+        while True:
+            try:
+                return build(self.flatten(self.items))
+            except _TooNarrow:
+                continue
+
+
+def _counted(b: Builder, count: Dim, items: Sequence[Any], step: Step) -> list[Any]:
+    """A loop that never stops early. Its stacks have their full size from the start."""
+    carried = _Carried(b, items)
+
+    def body(trip: Value, *values: Value) -> list[Value]:
+        _, *results = step(ops.cast(trip, INT64), b.constant(True), *carried.unflatten(values))
+        return [*carried.flatten(results[: len(items)]), *results[len(items) :]]
+
+    def build(values: list[Value]) -> list[Any]:
+        states, stacks = ops.stack_trips(b, count, values, body)
+        return [*carried.unflatten(states), *stacks]
+
+    return carried.through(build)
+
+
+def _while(b: Builder, state: Sequence[Any], goes_on: Callable[..., Value], advance: Step) -> list[Any]:
+    carried = _Carried(b, state)
+
+    def body(*values: Value) -> list[Value]:
+        results = advance(*carried.unflatten(values))
+        return [goes_on(*results), *carried.flatten(results)]
+
+    def build(values: list[Value]) -> list[Any]:
+        if (start := goes_on(*state)).scalar is False:
+            b.trace(body, [value.type for value in values])  # Only to learn the shapes of the empty stacks.
+        return carried.unflatten(ops.loop(start, values, body))
+
+    return carried.through(build)
+
+
+def _open_ended(
+    limit: Value | None, go: Value, items: Sequence[Any], stacks: int, step: Step, *, peel: int = 0, chunk: int = 0
+) -> list[Any]:
+    """Any loop. Up to `peel` trips that are certain to run are written out first.
+
+    Each trip copies the stacks so far; with `chunk`, an inner loop gathers that many rows before they are added.
+    """
+    b, kept, empty = go.builder, len(items), [Listed(())] * stacks
+
+    def allowed(trip: Value, wanted: Value) -> Value:
+        return ops.reshape(wanted, ()) if limit is None else ops.reshape(wanted, ()) & (trip < limit)
+
+    def extended(state: Sequence[Any], more: Sequence[TensorSequence]) -> list[TensorSequence]:
+        return [containers.joined(b, pair) for pair in zip(state[kept:], more, strict=True)]
+
+    def one_trip(_: Value, trip: Value, *state: Any) -> list[Any]:
+        wanted, *results = step(trip, b.constant(True), *state[:kept])
+        rows = [Listed((row,)) for row in results[kept:]]
+        return [allowed(trip + 1, wanted), trip + 1, *results[:kept], *extended(state, rows)]
+
+    def one_chunk(going: Value, first: Value, *state: Any) -> list[Any]:
+        inner = [going, first, *state[:kept], *empty]
+        going, trip, *results = _while(b, inner, lambda going, trip, *_: going & (trip < first + chunk), one_trip)
+        return [going, trip, *results[:kept], *extended(state, results[kept:])]
+
+    state: list[Any] = [allowed(b.constant(0, INT64), go), b.constant(0, INT64), *items, *empty]
+    while state[0].scalar is True and state[1].scalar < peel:
+        state = one_trip(*state)
+    if state[0].scalar is not False or (stacks and not state[1].scalar):
+        state = _while(b, state, lambda going, *_: going, one_chunk if chunk else one_trip)
+    return [*state[2 : 2 + kept], *(containers.stacked(b, rows) for rows in state[2 + kept :])]
+
+
+def run_loop(
+    limit: Value | None,
+    go: Value,
+    items: Sequence[Any],
+    stacks: int,
+    step: Step,
+    body: Subgraph,
+    *,
+    may_stop: bool = False,
+) -> list[Any]:
+    """The final items and the stacks, from the fastest kind of loop that the body allows."""
+    b, count = go.builder, None
+    limit = None if limit is None else ops.cast(ops.reshape(limit, ()), INT64)
+    if limit is not None and (limit.scalar or 0) < sizes.LARGEST and go.scalar is True and not may_stop:
+        count = ops.to_size(ops.minimum(ops.maximum(limit, 0), sizes.LARGEST), hint=2)
+    can_write_out = not _holds_loop(body.proto)
+    # Written out, a sequence is a plain list that costs nothing at run time.
+    if (
+        can_write_out
+        and isinstance(count, int)
+        and count <= _MOST_UNROLLED
+        and any(isinstance(x, TensorSequence) for x in items)
+    ):
+        return _open_ended(limit, go, items, stacks, step, peel=count)
+    demands, origin = len(b.equalities), b.origin
+    try:
+        with contextlib.suppress(ops.UnevenRows):
+            if count is not None:
+                return _counted(b, count, items, step)
+        is_long = stacks and can_write_out and (limit is None or (limit.scalar or sizes.LARGEST) > 4 * _CHUNK)
+        return _open_ended(limit, go, items, stacks, step, chunk=_CHUNK if is_long else 0)
+    except (ModelError, GraphError):
+        if not can_write_out:
+            raise
+    del b.equalities[demands:]
+    b.origin = origin
+    # The body may need the trip's number as a constant, or change the rank of what it carries.
+    return _open_ended(limit, go, items, stacks, step, peel=_MOST_UNROLLED)
+
+
+def _holds_loop(graph: GraphProto) -> bool:
+    loops = "Loop", "Scan", "SequenceMap"
+    return any(node.op_type in loops or any(map(_holds_loop, subgraphs(node))) for node in graph.node)

@@ -1,0 +1,38 @@
+"""Early and experimental operators that only onnxruntime still runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from runner.compiler.frontend.operands import Ints, integers, plus
+from runner.compiler.frontend.operators import (
+    gathering,
+    masks,
+    slicing,
+    warping,
+)
+from runner.compiler.frontend.registry import MICROSOFT, lowers
+from runner.compiler.ir import Value, ops
+
+
+@lowers("Scale", "ImageScaler")
+def image_scaler(x: Value, *, scale: float = 1, bias: Sequence[float] = ()) -> Value:
+    return plus(x * scale, x.builder.constant(bias, x.dtype)[:, None, None] if bias else None)
+
+
+@lowers("Crop")
+def crop(x: Value, *, border: Ints, scale: Ints = ()) -> Value:
+    left, top, right, bottom = border
+    height, width = scale or (x.shape[2] - top - bottom, x.shape[3] - left - right)
+    return ops.narrow(ops.narrow(x, 2, top, height), 3, left, width)
+
+
+@lowers("ExpandDims", domain=MICROSOFT)
+def expand_dims(x: Value, axis: Value) -> Value:
+    return ops.unsqueeze(x, *integers(axis))
+
+
+lowers("DynamicSlice")(slicing.slice_)
+lowers("GatherND", domain=MICROSOFT)(gathering.gather_nd)
+lowers("GridSample", domain=MICROSOFT)(warping.grid_sample)
+lowers("Trilu", domain=MICROSOFT)(masks.triangle)
