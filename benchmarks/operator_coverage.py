@@ -18,7 +18,7 @@ from onnx import defs
 
 from runner.compiler.frontend import opsets, standard_functions
 from runner.compiler.frontend.registry import LOWERINGS, NEWEST_OPSET
-from runner.results.tables import markdown_text
+from runner.results.markdown import markdown_text
 
 Operator = tuple[str, str]
 Row = dict[str, str]

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from pathlib import Path
 
 ONNX_FILE = "model.onnx"
 SAVED_MODEL_FILE = "saved_model.pb"
@@ -20,3 +21,8 @@ def cache_name(file: str) -> str:
 
 def belongs_to_saved_model(name: str) -> bool:
     return name.startswith(("variables/", "assets/")) and not re.search(r"/\.|\0", name)
+
+
+def main_file(source: Path) -> Path:
+    """A SavedModel may be named by its folder."""
+    return source / SAVED_MODEL_FILE if (source / SAVED_MODEL_FILE).is_file() else source

@@ -1,6 +1,6 @@
 """What a caller can ask of one conversion. Light to import, so that the command starts at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -46,6 +46,24 @@ class Dimension:
     multiple_of: int = 1
     samples: Sequence[int] = ()
 
+    def refusal(self, size: int) -> str | None:
+        """Why `size` is not valid for this dimension."""
+        if self.size not in (None, size):
+            return f"{size} is not the fixed size, {self.size}"
+        if size < (self.minimum or 0):
+            return f"{size} is below the minimum, {self.minimum or 0}"
+        if self.maximum is not None and size > self.maximum:
+            return f"{size} is above the maximum, {self.maximum}"
+        return f"{size} is not a multiple of {self.multiple_of}" if size % self.multiple_of else None
+
+    def problem(self) -> str | None:
+        """Why these facts cannot all hold."""
+        if self.multiple_of < 1:
+            return "`multiple_of` must be at least 1"
+        if self.maximum is not None and self.maximum // self.multiple_of * self.multiple_of < (self.minimum or 1):
+            return "no size meets `minimum`, `maximum` and `multiple_of` together"
+        return next(filter(None, (self.refusal(size) for size in (self.size, *self.samples) if size is not None)), None)
+
 
 @dataclass(frozen=True)
 class Shapes:
@@ -59,6 +77,21 @@ class Shapes:
     """Inputs that the artifact takes with axis 1 moved last."""
     channels_last_outputs: Sequence[str] = ()
     """Outputs that the artifact gives with axis 1 moved last."""
+
+    def input_order(self, name: str, rank: int) -> tuple[int, ...]:
+        """The ONNX input's axes, in the order that the artifact has them."""
+        return channels_last_order(rank) if name in self.channels_last_inputs else tuple(range(rank))
+
+    def output_order(self, name: str, rank: int) -> tuple[int, ...]:
+        return channels_last_order(rank) if name in self.channels_last_outputs else tuple(range(rank))
+
+
+AxisOrder = Callable[[str, int], tuple[int, ...]]
+"""`Shapes.input_order` or `Shapes.output_order`."""
+
+
+def channels_last_order(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Which models a run builds: filters, and shards of about equal cost."""
 
-import difflib
 import heapq
 import math
 import statistics
@@ -11,6 +10,7 @@ from fnmatch import fnmatchcase
 from runner.errors import UsageError
 from runner.manifest import Model
 from runner.results.records import Results, Shard
+from runner.text import did_you_mean
 
 MAX_SHARDS = 256  # GitHub's limit on a job matrix.
 SHARD_SECONDS = 600
@@ -93,9 +93,7 @@ def _matching(
     for pattern in patterns:
         found = {name for word, name in pairs if fnmatchcase(word, pattern.casefold())}
         if not found:
-            close = difflib.get_close_matches(pattern.casefold(), {word for word, _ in pairs}, n=1)
-            raise UsageError(
-                f"No model has the {noun} {pattern!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-            )
+            hint = did_you_mean(pattern.casefold(), {word for word, _ in pairs})
+            raise UsageError(f"No model has the {noun} {pattern!r}.{hint}")
         names |= found
     return names

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from runner.results.tables import one_line, shorten_markdown
+from runner.results.markdown import shorten_markdown
+from runner.text import one_line
 
 MAX_SUMMARY_BYTES = 1_000_000  # A summary above 1 MiB is dropped whole.
 MAX_ANNOTATION_CHARACTERS = 4000

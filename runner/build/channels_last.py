@@ -7,8 +7,9 @@ from pathlib import Path
 from runner.build.pipeline import existing_file
 from runner.compiler import TensorSpec, compile_model
 from runner.errors import ModelError
+from runner.formats import main_file
 from runner.options import ConvertOptions
-from runner.sources import main_file, prepare_source
+from runner.sources import prepare_source
 
 
 def with_channels_last(source: Path, options: ConvertOptions) -> ConvertOptions:

@@ -12,9 +12,10 @@ from runner.build.job import Job
 from runner.build.targets import Target, find_target
 from runner.compiler import compile_model
 from runner.errors import ModelError, UsageError
+from runner.formats import main_file
 from runner.options import ConvertOptions
 from runner.results.records import ArtifactResult, ModelResult, SourceInfo, Status, StoredFile
-from runner.sources import default_name, main_file, prepare_source
+from runner.sources import default_name, prepare_source
 from runner.validate.tensors import as_delivered, describe
 
 if TYPE_CHECKING:
@@ -123,8 +124,8 @@ def build_artifact(
             validator.check(staged, planned.target, artifact, result)
         else:
             program, shapes = job.program, job.options.shapes
-            artifact.inputs = artifact.inputs or as_delivered(describe(program.inputs), shapes.channels_last_inputs)
-            artifact.outputs = artifact.outputs or as_delivered(describe(program.outputs), shapes.channels_last_outputs)
+            artifact.inputs = artifact.inputs or as_delivered(describe(program.inputs), shapes.input_order)
+            artifact.outputs = artifact.outputs or as_delivered(describe(program.outputs), shapes.output_order)
     except ModelError as error:
         artifact.status, artifact.error = "failed", str(error)
         withdraw(planned, result)

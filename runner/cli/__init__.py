@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import click
 
-from runner.cli._output import printable
 from runner.errors import RunnerError
+from runner.text import printable
 
 INTERRUPTED_STATUS = 130
 

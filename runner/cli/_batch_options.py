@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from runner.cli._options import flags
 from runner.results.regressions import DEFAULT_FAIL_ON, FAIL_ON
 
 if TYPE_CHECKING:
@@ -37,23 +38,13 @@ def read_baseline(context: click.Context, option: click.Parameter, path: Path | 
     return read_results(path)
 
 
-def selection_options(function: Function) -> Function:
-    options = [
-        click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH..."),
-        click.option(
-            "--only", multiple=True, callback=words, metavar="NAME", help="Only these models; * is a wildcard."
-        ),
-        click.option(
-            "--tag", "tags", multiple=True, callback=words, metavar="TAG", help="Only models with such a tag."
-        ),
-        click.option("--skip", multiple=True, callback=words, metavar="NAME", help="Leave these models out."),
-        click.option("--root", type=PATH, help="Manifests may name files only under here.  [default: their checkout]"),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
-
-
+selection_options = flags(
+    click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH..."),
+    click.option("--only", multiple=True, callback=words, metavar="NAME", help="Only these models; * is a wildcard."),
+    click.option("--tag", "tags", multiple=True, callback=words, metavar="TAG", help="Only models with such a tag."),
+    click.option("--skip", multiple=True, callback=words, metavar="NAME", help="Leave these models out."),
+    click.option("--root", type=PATH, help="Manifests may name files only under here.  [default: their checkout]"),
+)
 output_option = click.option(
     "-o", "--output", "out", type=PATH, default="dist", show_default=True, help="The output folder."
 )
@@ -63,7 +54,6 @@ baseline_option = click.option(
     callback=read_baseline,
     help="An earlier results.json: what to compare with, and the known costs.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 
 
 def fail_on_option(default: Sequence[str] = DEFAULT_FAIL_ON) -> Callable[[Function], Function]:

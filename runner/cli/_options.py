@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -9,6 +10,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from runner.options import ConvertOptions, Data, Dimension, InputValues, Resize, Shapes, Validation
+from runner.shape_text import parse_shape
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -35,21 +37,19 @@ def numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, items(text)))
 
 
-def positive(text: str) -> int:
-    if (number := int(text)) < 1:
+def natural(text: str) -> int:
+    if (number := int(text)) < 0:
         raise ValueError(text)
     return number
 
 
-def parse_shape(text: str) -> list[int | str]:
-    """Reads `1,3,height,width`, `[1, 3, 224, 224]` and `1x3x224x224`."""
-    sizes = items(re.sub(r"(?<=\d)\s*[xX\u00d7]\s*(?=\d)", ",", text))
-    if not all(size.isidentifier() or size.isdecimal() for size in sizes):
+def positive(text: str) -> int:
+    if not (number := natural(text)):
         raise ValueError(text)
-    return [size if size.isidentifier() else int(size) for size in sizes]
+    return number
 
 
-def parse_size(text: str) -> tuple[int, int]:
+def parse_image_size(text: str) -> tuple[int, int]:
     sizes = [positive(str(size)) for size in parse_shape(text)]
     height, width = sizes * 2 if len(sizes) == 1 else sizes
     return height, width
@@ -91,16 +91,27 @@ def repeated(flag: str, kind: Parsed, description: str) -> Callable[[Any], Any]:
 
 
 model_argument = click.argument("model", type=click.Path(path_type=Path))
+output_flag = click.option(
+    "-o",
+    "--output",
+    "--out",
+    "out",
+    type=click.Path(path_type=Path),
+    default=".",
+    help="The output folder.  [default: .]",
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 shape_flags = flags(
     repeated("--shape", named("SIZES", parse_shape), "An input's shape, such as x=1,3,height,width."),
     repeated(
         "--dimension",
-        named("SIZE[,SIZE...]", lambda text: [positive(size) for size in items(text)]),
+        named("SIZE[,SIZE...]", lambda text: list(map(natural, items(text)))),
         "Fix a named size, or with several sizes, leave it open and validate at each.",
     ),
     repeated("--multiple-of", named("STEP", positive), "A named size is always a multiple of this."),
+    repeated("--minimum", named("SIZE", natural), "The smallest that a named size can be; 0 allows empty inputs."),
+    repeated("--maximum", named("SIZE", positive), "The largest that a named size can be."),
 )
 
 data_flags = flags(
@@ -110,7 +121,7 @@ data_flags = flags(
     click.option("--seed", type=click.IntRange(0), default=0, help="The seed of generated inputs."),
     click.option("--data-input", metavar="NAME", help="The input that images or a .npy file feed."),
     click.option("--resize", type=click.Choice(get_args(Resize)), default="crop", help="How images are fitted."),
-    click.option("--image-size", type=Parsed("HEIGHT,WIDTH", parse_size), help="Where the model leaves it open."),
+    click.option("--image-size", type=Parsed("HEIGHT,WIDTH", parse_image_size), help="Where the model leaves it open."),
     click.option("--mean", type=Parsed("R,G,B", numbers), default="0", help="Subtracted from pixels of 0 to 1."),
     click.option("--std", type=Parsed("R,G,B", numbers), default="1", help="Divides pixels, after the mean."),
     click.option("--bgr", is_flag=True, help="Feed images with blue first."),
@@ -118,13 +129,13 @@ data_flags = flags(
 
 
 def shapes_from(given: Flags) -> Shapes:
-    sizes, steps = dict(given["dimension"]), dict(given["multiple_of"])
-    dimensions = {
-        name: Dimension(size=sizes[name][0], multiple_of=steps.get(name, 1))
-        if len(sizes.get(name, ())) == 1
-        else Dimension(multiple_of=steps.get(name, 1), samples=sizes.get(name, ()))
-        for name in sizes | steps
-    }
+    facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for name, sizes in dict(given["dimension"]).items():
+        facts[name] = {"size": sizes[0]} if len(sizes) == 1 else {"samples": sizes}
+    for key in ("multiple_of", "minimum", "maximum"):
+        for name, number in given[key]:
+            facts[name][key] = number
+    dimensions = {name: Dimension(**known) for name, known in facts.items()}
     return Shapes(dict(given["shape"]), dimensions, dict(given.get("signature", ())))
 
 

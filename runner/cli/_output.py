@@ -4,12 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import click
 
+from runner.text import printable
+
 TITLE_WIDTH = 15
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name from a model can neither move the cursor nor recolour it."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def echo_json(record: object) -> None:

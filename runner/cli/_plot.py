@@ -1,7 +1,7 @@
 """A text plot of the error along a graph."""
 
-from runner.cli._output import printable
 from runner.results.records import Diagnosis
+from runner.text import printable
 
 WIDTH = 64
 DECADES = range(0, -8, -1)
@@ -19,7 +19,8 @@ def plot_errors(diagnosis: Diagnosis) -> str:
         bars = "".join("#" if columns.get(column, 0) >= 10.0**decade else " " for column in range(width))
         lines.append(f"{10.0**decade:>6.0e} |{bars}".rstrip())
     lines.append(f"{0:>6} |" + "".join("." if column in columns else " " for column in range(width)).rstrip())
-    lines.append(
-        " " * (8 + diagnosis.position * width // diagnosis.nodes) + f"^ {diagnosis.operator} '{diagnosis.node}'"
-    )
+    if diagnosis.is_at_fault:
+        lines.append(
+            " " * (8 + diagnosis.position * width // diagnosis.nodes) + f"^ {diagnosis.operator} '{diagnosis.node}'"
+        )
     return printable("\n".join(lines))

@@ -27,7 +27,7 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: S
     from rich.table import Table
     from rich.text import Text
 
-    from runner.results.tables import one_line
+    from runner.text import one_line
 
     table = Table(box=None, pad_edge=False)
     for title, is_numeric in zip(titles, numeric or [False] * len(titles), strict=True):
@@ -39,7 +39,8 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: S
 
 def print_results(models: Sequence[ModelResult], *, errors: bool = True) -> None:
     """The accuracy table, then each model's notes, and its errors unless the caller shows those."""
-    from runner.results.tables import one_line, remarks, table_rows, used_columns
+    from runner.results.tables import remarks, table_rows, used_columns
+    from runner.text import one_line
 
     rows, terminal = table_rows(models), console()
     columns = used_columns(rows)

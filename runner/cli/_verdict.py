@@ -9,7 +9,7 @@ import click
 
 from runner.results.records import Results
 from runner.results.regressions import Change, compare, reasons_to_fail
-from runner.results.tables import one_line
+from runner.text import one_line
 
 
 @dataclass(frozen=True)

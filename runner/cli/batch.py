@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from runner.cli import _batch_options as shared
+from runner.cli._options import json_flag
 from runner.cli._verdict import Verdict
 from runner.results.records import ModelResult, Results
-from runner.results.tables import one_line
+from runner.text import one_line
 
 if TYPE_CHECKING:
     from runner.batch.isolation import Isolation
@@ -83,7 +84,7 @@ def _targets() -> tuple[str, ...]:
 @click.option("--rebuild", is_flag=True, help="Build even the models that the cache holds.")
 @click.option("--offline", is_flag=True, help="Use only what has been downloaded already.")
 @click.option("--allow-recipes", is_flag=True, help="Run the manifests' export recipes, which are code.")
-@shared.json_option
+@json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Fetch, convert and validate the models that manifests list. PATH is a manifest or a folder of them."""
     verdict = build(**options)

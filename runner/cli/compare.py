@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from runner.cli import _batch_options as shared
+from runner.cli._options import json_flag
 from runner.cli._verdict import Verdict
 
 
@@ -14,7 +15,7 @@ from runner.cli._verdict import Verdict
 @click.argument("baseline", type=shared.PATH)
 @click.argument("current", type=shared.PATH)
 @shared.fail_on_option(default=["regression"])
-@shared.json_option
+@json_flag
 def command(baseline: Path, current: Path, fail_on: list[str], as_json: bool) -> None:
     """Show what changed between two runs. Each is a results.json, or the folder that holds it."""
     from runner.results.storage import read_results

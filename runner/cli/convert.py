@@ -16,13 +16,15 @@ from runner.cli._options import (
     json_flag,
     model_argument,
     options_from,
+    output_flag,
     parse_signature,
     repeated,
     shape_flags,
 )
-from runner.cli._output import echo_json, printable
+from runner.cli._output import echo_json
 from runner.options import AutoChoice, ConvertOptions, Cut, EndType, Quantization, Quantized
 from runner.results.records import ModelResult
+from runner.text import printable
 
 
 def parse_requirement(text: str) -> tuple[str, str, float]:
@@ -33,7 +35,7 @@ def parse_requirement(text: str) -> tuple[str, str, float]:
 
 @click.command()
 @model_argument
-@click.option("-o", "--out", type=click.Path(path_type=Path), default=".", help="The output folder.  [default: .]")
+@output_flag
 @click.option("--name", help="What the files' names start with.  [default: the model's]")
 @click.option(
     "--target", multiple=True, metavar="NAME[,NAME...]", help="litert (default), saved_model, pytorch or onnx."

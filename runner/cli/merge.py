@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from runner.cli import _batch_options as shared
+from runner.cli._options import json_flag
 from runner.cli._verdict import Verdict
 from runner.results.records import Results
 
@@ -15,7 +16,7 @@ from runner.results.records import Results
 @shared.output_option
 @shared.baseline_option
 @shared.fail_on_option()
-@shared.json_option
+@json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Join the outputs of shards. SHARD is a shard's output folder, or a folder of those.
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from runner.cli import _batch_options as shared
+from runner.cli._options import json_flag
 from runner.errors import UsageError
 from runner.results.records import Results
 
@@ -17,7 +18,7 @@ SHOWN_NAMES = 4
 @shared.selection_options
 @click.option("--shards", type=click.IntRange(min=1), help="The most shards.  [default: about 10 minutes of work each]")
 @shared.baseline_option
-@shared.json_option
+@json_flag
 def command(as_json: bool, **options: Any) -> None:
     """Split the models into shards of about equal cost, for `runner batch --shard`."""
     shards = plan(**options)

@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from runner.cli._options import data_flags, json_flag, model_argument, options_from, shape_flags
-from runner.cli._output import echo_json, printable, show_counts
+from runner.cli._options import data_flags, json_flag, model_argument, options_from, output_flag, shape_flags
+from runner.cli._output import echo_json, show_counts
+from runner.text import printable
 
 
 @click.command()
 @model_argument
-@click.option("-o", "--out", type=click.Path(path_type=Path), default=".", help="The output folder.  [default: .]")
+@output_flag
 @click.option("--target", default="litert", show_default=True, help="The format in which the model fails.")
 @click.option("--seconds", type=click.FloatRange(0), default=300, show_default=True, help="Stop shrinking after this.")
 @shape_flags

@@ -15,6 +15,7 @@ from runner.compiler.frontend.proto import ModelProto
 from runner.compiler.frontend.source import Source
 from runner.compiler.ir import Builder, DType, Graph, ops
 from runner.compiler.ir.collection import collector_paused
+from runner.compiler.ir.primitive import inverse, permute
 from runner.compiler.passes import optimize
 from runner.compiler.passes.index_ranges import index_ranges
 from runner.errors import UsageError
@@ -79,20 +80,16 @@ class Program:
 
     def with_interface(self, graph: Graph) -> Graph:
         """The graph with the inputs and outputs that the caller wants channels-last."""
-        inputs, outputs = self.shapes.channels_last_inputs, self.shapes.channels_last_outputs
-        if not inputs and not outputs:
+        shapes = self.shapes
+        if not shapes.channels_last_inputs and not shapes.channels_last_outputs:
             return graph
-        b = Builder()
-        moved = [spec.name in inputs and x.rank > 2 for spec, x in zip(self.inputs, graph.inputs, strict=True)]
-        given = [
-            b.input(x.dtype, (x.shape[0], *x.shape[2:], x.shape[1]) if last else x.shape)
-            for x, last in zip(graph.inputs, moved, strict=True)
-        ]
-        results = b.inline(graph, [ops.channels_first(x) if last else x for x, last in zip(given, moved, strict=True)])
-        pairs = zip(self.outputs, results, strict=True)
-        return b.finish(
-            given, [ops.channels_last(y) if spec.name in outputs and y.rank > 2 else y for spec, y in pairs]
-        )
+        b, given, operands = Builder(), [], []
+        for spec, x in zip(self.inputs, graph.inputs, strict=True):
+            order = shapes.input_order(spec.name, x.rank)
+            given.append(b.input(x.dtype, permute(x.shape, order)))
+            operands.append(ops.transpose(given[-1], inverse(order)))
+        results = zip(self.outputs, b.inline(graph, operands), strict=True)
+        return b.finish(given, [ops.transpose(y, shapes.output_order(spec.name, y.rank)) for spec, y in results])
 
     @cached_property
     def _repaired(self) -> tuple[Path | bytes, list[str]]:

@@ -1,7 +1,6 @@
 """Models inside a zip, a wheel or a tar. No name in an archive ever becomes a path on disk."""
 
 import bz2
-import difflib
 import errno
 import gzip
 import lzma
@@ -19,16 +18,19 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
+from runner.fetch.contents import head_of
 from runner.fetch.origin import Origin
 from runner.fetch.settings import ContentError, FetchError
 from runner.fetch.store import key_of
 from runner.formats import BOUNDED_ZIP_METHODS, KERAS_SUFFIXES, SAVED_MODEL_FILE, cache_name
+from runner.text import did_you_mean
 
 MAX_RATIO = 100
 ALWAYS_ALLOWED_BYTES = 2**30
 """An archive may expand to this, or to MAX_RATIO times its own size if that is more."""
 MAX_TAR_HEADER_BYTES = 32 * 2**20
 
+_NO_MODEL = "no model: no file ends in .onnx, .keras or .h5. If the model has another ending, name it"
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _TARS: dict[re.Pattern[bytes], Callable[..., Any]] = {
     re.compile(rb"\x1f\x8b"): gzip.open,
@@ -40,17 +42,12 @@ _TARS: dict[re.Pattern[bytes], Callable[..., Any]] = {
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError)
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(512)
-
-
 def expansion_limit(archive: Path) -> int:
     return max(ALWAYS_ALLOWED_BYTES, MAX_RATIO * archive.stat().st_size)
 
 
 def is_archive(path: Path) -> bool:
-    head = _head(path)
+    head = head_of(path)
     return any(magic.match(head) for magic in (_ZIP, *_TARS))
 
 
@@ -74,7 +71,7 @@ class ArchiveMember(Origin):
 
     def model(self, scratch: Path) -> Path:
         with self._reading():
-            listing = self._list_zip() if _ZIP.match(_head(self.archive)) else self._list_tar()
+            listing = self._list_zip() if _ZIP.match(head_of(self.archive)) else self._list_tar()
             self.members = {posixpath.normpath(name.replace("\\", "/")): member for name, member in listing}
         self.member = self.member or self._only_model()
         if (saved_model := f"{self.member}/{SAVED_MODEL_FILE}") in self.members:
@@ -98,15 +95,14 @@ class ArchiveMember(Origin):
     def _only_model(self) -> str:
         models = self._models()
         if len(models) != 1:
-            found = f"several models: {_some(models)}" if models else "no model"
-            raise FetchError(f"{self.location} is an archive with {found}. Name the model in `member`.")
+            found = f"several models: {_some(models)}. Name one" if models else _NO_MODEL
+            raise FetchError(f"{self.location} is an archive with {found} in `member`, or with `runner init --member`.")
         return models[0]
 
     def _extract(self, name: str, scratch: Path) -> Path:
         if name not in self.members:
             models = self._models()
-            close = difflib.get_close_matches(name, models[:1000], n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else f" Its models are {_some(models)}." if models else ""
+            hint = did_you_mean(name, models[:1000]) or (f" Its models are {_some(models)}." if models else "")
             raise FetchError(f"{self.location} holds no {name!r}.{hint if name == self.member else ''}")
         member = self.members[name]
         if member.refusal:
@@ -143,7 +139,7 @@ class ArchiveMember(Origin):
             yield entry.filename, _Member(entry.file_size, refusal, partial(archive.open, entry))
 
     def _list_tar(self) -> Iterator[tuple[str, _Member]]:
-        head = _head(self.archive)
+        head = head_of(self.archive)
         opener = next(opener for magic, opener in _TARS.items() if magic.match(head))
         stream = _BoundedTar(self.resources.enter_context(opener(self.archive, "rb")), self)
         archive = self.resources.enter_context(tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:"))  # noqa: SIM115

@@ -11,17 +11,17 @@ from runner.manifest.paths import inner_path
 _PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|!--|\?xml|html|head|body|meta|script|title)", re.IGNORECASE)
 
 
-def _head(path: Path) -> bytes:
+def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(1024)
 
 
 def is_web_page(path: Path) -> bool:
-    return bool(_PAGE.match(_head(path)))
+    return bool(_PAGE.match(head_of(path)))
 
 
 def refuse_stand_ins(path: Path, location: str) -> None:
-    if _head(path).startswith(b"version https://git-lfs.github.com/spec/"):
+    if head_of(path).startswith(b"version https://git-lfs.github.com/spec/"):
         raise ContentError(
             f"{location} is a Git LFS pointer, not the file itself. "
             "Run `git lfs pull` (in a workflow, check out with `lfs: true`), or use the file's download link."

@@ -3,8 +3,9 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import yaml
 from pydantic import ValidationError
@@ -18,7 +19,7 @@ from runner.fetch.web import HubFile
 from runner.manifest import Model
 from runner.manifest.loading import DEFAULTS_STEM, default_name
 from runner.manifest.messages import message_of
-from runner.manifest.values import parse_size
+from runner.shape_text import parse_size
 
 _HINTS = """
 # Also worth setting:
@@ -26,6 +27,7 @@ _HINTS = """
 # task: image-classification
 # validation: {data: samples/}
 """
+_TELL_NOTHING = {"", "model", "models", "onnx", "data", "weights", "saved_model", "view", "uc", "open", DEFAULTS_STEM}
 _OPEN_SIZES = (
     "# The named sizes stay open. To fix or constrain one:\n# dimensions: {{{}: {{maximum: 8, samples: [1, 2]}}}}\n"
 )
@@ -82,12 +84,17 @@ def _checked(name: str, source: dict[str, Any]) -> Model:
 
 
 def _suggested_name(source: dict[str, Any]) -> str:
-    name = default_name(source) or "model"
-    # Most repositories and wheels call their file model.onnx.
-    if name == "model":
-        name = source.get("huggingface", "").rpartition("/")[2] or source.get("pypi", "").partition("=")[0] or name
-    name = re.sub(r"[^\w.-]+", "_", name)[:30].strip("._-")
-    return "model" if name.lower() in ("", "view", "uc", "open", DEFAULTS_STEM) else name
+    """The first that says anything: the model's file, its repository or release, the folders that it is in."""
+    project = source.get("huggingface", "").rpartition("/")[2] or source.get("pypi", "").partition("=")[0]
+    archive = PurePosixPath(unquote(urlsplit(source.get("url", "")).path)).name
+    if archive.lower().endswith(".whl"):
+        project = archive.partition("-")[0]
+    own = "" if project and not source.keys() & {"member", "file"} else default_name(source) or ""
+    folders = PurePosixPath(source.get("member", "")).parent.parts[::-1]
+    for name in (own.removesuffix(".tar"), *folders, project):
+        if (name := re.sub(r"[^\w.-]+", "_", name)[:30].strip("._-")).lower() not in _TELL_NOTHING:
+            return name
+    return "model"
 
 
 def _named(input_name: str, shape: list[int | str]) -> list[int | str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from runner.fetch.origin import Origin
 from runner.fetch.settings import ContentError, FetchError
-from runner.formats import SAVED_MODEL_FILE, cache_name
+from runner.formats import cache_name, main_file
 from runner.manifest.paths import Paths
 
 
@@ -14,7 +14,7 @@ class LocalFile(Origin):
     def __init__(self, path: Path) -> None:
         # Results are published, and the folders above the file are nobody else's business.
         super().__init__(path.name, str(path))
-        self.path = path / SAVED_MODEL_FILE if (path / SAVED_MODEL_FILE).exists() else path
+        self.path = main_file(path)
         self.name = cache_name(self.path.name)
 
     def model(self, scratch: Path) -> Path:

@@ -1,6 +1,5 @@
 """Puts the schema's refusals into words, each at the line of its key."""
 
-import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, get_args, get_origin
 
@@ -9,6 +8,7 @@ from pydantic_core import ErrorDetails
 
 from runner.manifest.document import ManifestError, PlacedDict, Problem
 from runner.manifest.model import Model
+from runner.text import closest
 
 _EXPECTED = {
     "string_type": "expected text",
@@ -43,7 +43,7 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
 
 
 def suggestion(word: str, known: Sequence[str]) -> str | None:
-    close = difflib.get_close_matches(word[:100].lower(), known, n=1)
+    close = closest(word.lower(), known)
     return f"did you mean {close[0]!r}?" if close else None
 
 

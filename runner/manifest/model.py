@@ -15,6 +15,7 @@ from runner.manifest.source import Source, WrittenSource
 from runner.manifest.values import (
     Bytes,
     Count,
+    Length,
     LocalPath,
     Name,
     Seconds,
@@ -63,34 +64,24 @@ class Output(Section):
 class Dimension(Section):
     """A size that `inputs` or the model names. A bare number is its `size`."""
 
-    size: Count | None = None
+    size: Length | None = None
     """Fixes it."""
-    minimum: Count | None = None
-    """The smallest valid size."""
+    minimum: Length | None = None
+    """The smallest valid size. Give 0 where an input may be empty."""
     maximum: Count | None = None
     """The largest valid size."""
     multiple_of: Count = 1
     """Every valid size is a multiple of this."""
-    samples: Several[Count] = ()
+    samples: Several[Length] = ()
     """The sizes to validate at. The nth samples of all dimensions go together."""
 
-    def refusal(self, size: int) -> str | None:
-        """Why `size` is not valid for this dimension."""
-        if self.size not in (None, size):
-            return f"{size} is not the fixed size, {self.size}"
-        if self.minimum and size < self.minimum:
-            return f"{size} is below the minimum, {self.minimum}"
-        if self.maximum and size > self.maximum:
-            return f"{size} is above the maximum, {self.maximum}"
-        return f"{size} is not a multiple of {self.multiple_of}" if size % self.multiple_of else None
+    def options(self) -> options.Dimension:
+        return options.Dimension(**dict(self))
 
     @model_validator(mode="after")
     def _is_satisfiable(self) -> Self:
-        for size in [self.size, *self.samples]:
-            if size and (reason := self.refusal(size)):
-                raise ValueError(reason)
-        if self.maximum and self.maximum // self.multiple_of * self.multiple_of < (self.minimum or 1):
-            raise ValueError("no size meets `minimum`, `maximum` and `multiple_of` together")
+        if problem := self.options().problem():
+            raise ValueError(problem)
         return self
 
 
@@ -263,7 +254,7 @@ class Model(Section):
     """Settings of outputs, by name."""
     dimensions: dict[str, Annotated[Dimension, short_form("size", Dimension | int)]] = Field(default={})
     """What is known about open sizes, by name."""
-    signatures: Annotated[dict[Text, dict[str, Count]], BeforeValidator(_further_signatures)] = Field(default={})
+    signatures: Annotated[dict[Text, dict[str, Length]], BeforeValidator(_further_signatures)] = Field(default={})
     """Further LiteRT signatures that share the weights, each with fixed sizes: `{short: {sequence: 32}}`."""
     replacement: Annotated[Replacement, short_form("path", Replacement | str)] | None = None
     """A replacement file, ours or onnx2tf's; or its content, inline."""
@@ -300,14 +291,14 @@ class Model(Section):
     def _signatures_fit(self) -> Self:
         for signature, sizes in self.signatures.items():
             for name, size in sizes.items():
-                if name in self.dimensions and (reason := self.dimensions[name].refusal(size)):
+                if name in self.dimensions and (reason := self.dimensions[name].options().refusal(size)):
                     raise ValueError(f"signature {signature!r}, dimension {name!r}: {reason}")
         return self
 
     def options(self, locate: Locate = _not_fetched) -> options.ConvertOptions:
         shapes = options.Shapes(
             inputs={name: entry.shape for name, entry in self.inputs.items() if entry.shape is not None},
-            dimensions={name: options.Dimension(**dict(entry)) for name, entry in self.dimensions.items()},
+            dimensions={name: entry.options() for name, entry in self.dimensions.items()},
             signatures=self.signatures,
             channels_last_inputs=tuple(name for name, entry in self.inputs.items() if entry.channels_last),
             channels_last_outputs=tuple(name for name, entry in self.outputs.items() if entry.channels_last),

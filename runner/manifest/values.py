@@ -24,11 +24,7 @@ from pydantic import (
 from pydantic_core import CoreSchema
 
 from runner.manifest.paths import Paths, inner_path
-
-MAX_SIZE = 2**31 - 1
-"""LiteRT keeps sizes in 32 bits."""
-
-MAX_LINE = 1024
+from runner.shape_text import MAX_LINE, MAX_SIZE, parse_shape
 
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {"b": 1} | {
@@ -112,32 +108,6 @@ def _local_path(written: object, info: ValidationInfo) -> Path:
     return paths.resolve(str(written))
 
 
-def parse_size(written: object) -> int | str:
-    if not isinstance(written, str | int):
-        raise ValueError("each size is a number or a dimension's name, such as [1, 3, height, width]")
-    text = str(written).strip()
-    if re.fullmatch(r"0[0-9]+", text):
-        raise ValueError(f"{text!r} starts with a zero; write thousands without a comma")
-    if re.fullmatch(r"[0-9]{1,10}", text) and int(text) <= MAX_SIZE:
-        return int(text)
-    if text.isdigit():
-        raise ValueError(f"a size is at most {MAX_SIZE}")
-    if not re.fullmatch(r"[^\W\d][\w.:]*", text) or text.lower() == "none":
-        raise ValueError(f"{text!r} is not a size: write a whole number, or a name such as `batch` to leave it open")
-    return text
-
-
-def _shape(written: object) -> tuple[int | str, ...]:
-    if isinstance(written, str) and len(written) <= MAX_LINE:
-        text = written.strip().removeprefix("(").removesuffix(")").strip().removesuffix(",")
-        # An x parts sizes only beside a digit, so that `max_length` stays a name.
-        parts = r"," if "," in text else r"\s*[*\u00d7]\s*|\s+[xX]\s+|(?<=\d)[xX]|[xX](?=\d)|\s+"
-        written = re.split(parts, text) if text else []
-    if not isinstance(written, list | tuple):
-        raise ValueError("expected a list of sizes, such as [1, 3, 224, 224]")
-    return tuple(map(parse_size, written))
-
-
 def _tensor(written: object) -> Any:
     """A number, or evenly nested lists of numbers."""
     if isinstance(written, list | tuple):
@@ -195,8 +165,9 @@ Sha256 = Annotated[Text, AfterValidator(_sha256)]
 Url = Annotated[Text, AfterValidator(_url)]
 InnerPath = Annotated[Text, AfterValidator(inner_path)]
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+Length = Annotated[int, Field(ge=0, le=MAX_SIZE)]
 Count = Annotated[int, Field(ge=1, le=MAX_SIZE)]
-Shape = Annotated[tuple[int | str, ...], PlainValidator(_shape, json_schema_input_type=list[int | str] | str)]
+Shape = Annotated[tuple[int | str, ...], PlainValidator(parse_shape, json_schema_input_type=list[int | str] | str)]
 Tensor = Annotated[Any, PlainValidator(_tensor), _json_types("number", "boolean", "array")]
 Seconds = Annotated[float, BeforeValidator(_seconds), _json_types("number", "string")]
 Bytes = Annotated[int, BeforeValidator(_bytes), _json_types("integer", "string")]

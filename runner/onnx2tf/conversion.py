@@ -12,6 +12,7 @@ from runner.build import convert
 from runner.build.delivery import workspace
 from runner.build.pipeline import existing_file
 from runner.errors import ModelError, UsageError
+from runner.formats import main_file
 from runner.onnx2tf.layout import channels_last_inputs, channels_last_outputs
 from runner.onnx2tf.outputs import deliver_all, passes_for
 from runner.onnx2tf.request import Request
@@ -20,10 +21,11 @@ from runner.onnx2tf.shapes import named_shapes, requested_shapes, requested_valu
 from runner.options import ConvertOptions, Cut, Data, Shapes, Validation
 from runner.results.files import write_atomically
 from runner.results.records import ModelResult
-from runner.results.tables import artifact_row, column_named, one_line, to_json
-from runner.sources import main_file, prepare_source
+from runner.results.tables import artifact_row, column_named, to_json
+from runner.sources import prepare_source
 from runner.sources.model import EditableModel
 from runner.sources.tensorflow import is_tensorflow
+from runner.text import one_line
 
 _REPORT_FLAGS = (
     "eval_with_onnx",

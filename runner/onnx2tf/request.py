@@ -1,6 +1,5 @@
 """A call's keywords, checked and sorted into those to honour, those not needed, and those refused."""
 
-import difflib
 import numbers
 import os
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 from runner.errors import UsageError
 from runner.onnx2tf.flags import FLAGS, HONOURED, NOT_NEEDED, REFUSED, Flag
+from runner.text import did_you_mean
 
 Request = dict[str, Any]
 """Every honoured keyword, with its default where it was not given."""
@@ -17,8 +17,7 @@ def read_request(keywords: Mapping[str, Any]) -> tuple[Request, list[str]]:
     """The request, and a note on each flag that is not needed."""
     for keyword in keywords:
         if keyword not in FLAGS:
-            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(keyword, FLAGS, n=1))
-            raise UsageError(f"onnx2tf has no keyword {keyword!r}.{hint}")
+            raise UsageError(f"onnx2tf has no keyword {keyword!r}.{did_you_mean(keyword, FLAGS)}")
     given = {key: _checked(FLAGS[key], value) for key, value in keywords.items() if _is_set(FLAGS[key], value)}
     if refusals := _explain(given, REFUSED, "cannot be honoured"):
         raise UsageError("\n".join(refusals))

@@ -9,8 +9,9 @@ import yaml
 from runner.publish.documents import CHECKSUMS, provenance
 from runner.publish.downloads import Entry
 from runner.publish.snippets import usage_snippet
+from runner.results.markdown import markdown_table, markdown_text, method_markdown, to_markdown
 from runner.results.records import Results, TensorInfo
-from runner.results.tables import markdown_table, markdown_text, method_markdown, one_line, to_markdown
+from runner.text import one_line
 
 # The Hub refuses a card whose licence is not on its list. Others go by name, under `other`.
 _HUB_LICENSES = re.compile(

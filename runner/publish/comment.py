@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from runner.publish.github import GitHub, GitHubError, Json
-from runner.results.tables import shorten_markdown
+from runner.results.markdown import shorten_markdown
 
 MAX_COMMENT_BYTES = 65_000
 

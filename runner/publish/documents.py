@@ -5,7 +5,9 @@ from pathlib import Path
 
 from runner.publish.downloads import Entry, File
 from runner.results import tables
+from runner.results.markdown import summary_markdown
 from runner.results.records import ModelResult, Results
+from runner.text import one_line
 
 CHECKSUMS = "SHA256SUMS"
 NOTICE = "NOTICE.txt"
@@ -14,7 +16,7 @@ NO_LICENSE = "not stated"
 
 def table_documents(results: Results) -> dict[str, str]:
     return {
-        "accuracy.md": tables.summary_markdown(results),
+        "accuracy.md": summary_markdown(results),
         "accuracy.csv": tables.to_csv(results.models),
         "accuracy.json": tables.to_json(results.models),
     }
@@ -22,7 +24,7 @@ def table_documents(results: Results) -> dict[str, str]:
 
 def checksums(files: Iterable[File]) -> str:
     """In the form that `sha256sum --check` reads."""
-    return "".join(f"{file.sha256}  {tables.one_line(file.name)}\n" for file in files)
+    return "".join(f"{file.sha256}  {one_line(file.name)}\n" for file in files)
 
 
 def checksummed_names(text: str) -> set[str]:
@@ -35,21 +37,21 @@ def provenance(model: ModelResult) -> dict[str, str]:
         "Source": model.source and model.source.location,
         "Source SHA-256": model.source and model.source.sha256,
     }
-    return {label: tables.one_line(value) for label, value in facts.items() if value}
+    return {label: one_line(value) for label, value in facts.items() if value}
 
 
 def notice(entries: Iterable[Entry], results: Results) -> str:
     """Each download's licence and origin, and the changes made to it."""
-    tools = tables.one_line(tables.tool_versions(results))
+    tools = one_line(tables.tool_versions(results))
     sections = [f"Each file is converted from the source named with it, and keeps its licence.\nMade with {tools}.\n"]
     for entry in entries:
         if entry.downloads:
             facts = [
                 *provenance(entry.model).items(),
-                *(("Note", tables.one_line(note)) for note in entry.model.notes),
+                *(("Note", one_line(note)) for note in entry.model.notes),
                 *(("File", download.file.name) for download in entry.downloads),
             ]
-            sections.append(tables.one_line(entry.model.name) + "\n" + "".join(f"  {k}: {v}\n" for k, v in facts))
+            sections.append(one_line(entry.model.name) + "\n" + "".join(f"  {k}: {v}\n" for k, v in facts))
     return "\n".join(sections)
 
 

@@ -11,7 +11,7 @@ import requests
 
 from runner.errors import RunnerError, UsageError
 from runner.publish.tokens import checked_token
-from runner.results.tables import one_line
+from runner.text import one_line
 
 DEFAULT_API_URL = "https://api.github.com"
 ATTEMPTS = 5

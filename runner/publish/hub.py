@@ -19,7 +19,8 @@ from runner.publish.documents import CHECKSUMS, NOTICE, checksummed_names, check
 from runner.publish.downloads import Entry, File
 from runner.publish.tokens import checked_token
 from runner.results.records import Results
-from runner.results.tables import format_bytes, one_line, to_json
+from runner.results.tables import format_bytes, to_json
+from runner.text import one_line
 
 ATTEMPTS = 3
 CARD = "README.md"

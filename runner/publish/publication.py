@@ -17,7 +17,7 @@ from runner.publish.site.pages import render_site
 from runner.results.files import write_atomically
 from runner.results.records import Results
 from runner.results.storage import RESULTS_FILE, read_results
-from runner.results.tables import one_line
+from runner.text import one_line
 
 if TYPE_CHECKING:
     from runner.publish.hub import Hub, HubPlan

@@ -10,9 +10,10 @@ from runner.publish.documents import CHECKSUMS, NOTICE
 from runner.publish.downloads import File
 from runner.publish.github import GitHub, GitHubError, Json
 from runner.publish.history import HISTORY_FILE, Run, parse_runs
+from runner.results.markdown import shorten_markdown, summary_markdown
 from runner.results.records import Results
 from runner.results.storage import RESULTS_FILE
-from runner.results.tables import format_bytes, shorten_markdown, summary_markdown
+from runner.results.tables import format_bytes
 
 MAX_ASSETS = 1000
 MAX_ASSET_BYTES = 2**31 - 1

@@ -58,6 +58,11 @@ class Diagnosis:
     errors: list[tuple[int, float | None]] = field(default_factory=list)
     """The relative error at a sample of the graph's `nodes` positions."""
 
+    @property
+    def is_at_fault(self) -> bool:
+        """False if its inputs are already as far off, and were passed over only because the source is so delicate."""
+        return not (self.error and self.input_error and self.input_error >= self.error)
+
 
 @dataclass
 class ArtifactResult:

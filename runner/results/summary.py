@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from runner.results.markdown import markdown_table, markdown_text, summary_markdown
 from runner.results.records import Results
 from runner.results.regressions import Change
-from runner.results.tables import MISSING, markdown_table, markdown_text, summary_markdown
+from runner.results.tables import MISSING
 
 SUMMARY_FILE = "summary.md"
 

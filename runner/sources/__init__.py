@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.formats import SAVED_MODEL_FILE
+from runner.formats import SAVED_MODEL_FILE, main_file
 from runner.options import ConvertOptions
 from runner.sources.tensorflow import RUNTIME, import_tensorflow, is_tensorflow
 
@@ -19,11 +19,6 @@ class Prepared:
     notes: list[str] = field(default_factory=list)
     original: tuple[str, Path] | None = None
     """The runtime and the Keras or TensorFlow model to validate against, for as long as `path` computes the same."""
-
-
-def main_file(source: Path) -> Path:
-    """A SavedModel may be named by its folder."""
-    return source / SAVED_MODEL_FILE if (source / SAVED_MODEL_FILE).is_file() else source
 
 
 def default_name(source: Path) -> str:

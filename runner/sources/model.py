@@ -1,7 +1,6 @@
 """An ONNX model open for editing, and what can be known of its tensors without running it."""
 
 import contextlib
-import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from runner.compiler import compile_model
 from runner.compiler.frontend.messages import all_graphs, domain_of, name_of, true_inputs
 from runner.errors import RunnerError, SourceError
 from runner.options import Shapes
+from runner.text import closest
 from runner.validate.onnx_graph import check_data_files, load_weights, read_graph
 
 Array = NDArray[Any]
@@ -218,5 +218,5 @@ def respell(written: str, names: Iterable[str]) -> str | None:
 def nearest(written: str, names: Iterable[str]) -> str:
     """A sentence that offers the closest names."""
     candidates = [name for name in dict.fromkeys(names) if name]
-    close = difflib.get_close_matches(written[:200], candidates, cutoff=0.6) or candidates[:3]
+    close = closest(written, candidates, 3) or candidates[:3]
     return f"Nearest: {', '.join(map(repr, close))}." if close else "It has none."

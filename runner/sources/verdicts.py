@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import helper
 
+from runner.options import channels_last_order
 from runner.sources.edits import (
     Change,
     EntryError,
@@ -42,7 +43,7 @@ _INT64 = np.dtype(np.int64)
 
 
 def channels_last(items: Sequence[T]) -> list[T]:
-    return [items[0], *items[2:], items[1]] if len(items) > 2 else list(items)
+    return [items[axis] for axis in channels_last_order(len(items))]
 
 
 class Judge:

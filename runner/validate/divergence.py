@@ -35,8 +35,7 @@ def find_divergence(reference: Reference, case: Case, run_exposing: RunExposing)
 
 
 def explain(found: Diagnosis) -> str:
-    if found.error and found.input_error and found.input_error >= found.error:
-        # The search passed over those inputs only because they stray as far in a noisy copy of the source.
+    if not found.is_at_fault:
         return (
             f"No node was found at fault. The inputs of {found.operator} '{found.node}' already have a relative error "
             f"of {found.input_error:.2g}, which the source's own rounding can explain. Try real inputs with --data, "

@@ -42,15 +42,14 @@ class Artifact:
         self, session: Session, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], shapes: Shapes
     ) -> None:
         self.session, self._shapes, self._source_outputs = session, shapes, outputs
-        self.inputs = checked("input", session.inputs, as_delivered(inputs, shapes.channels_last_inputs))
-        self.outputs = checked("output", session.outputs, as_delivered(outputs, shapes.channels_last_outputs))
+        self.inputs = checked("input", session.inputs, as_delivered(inputs, shapes.input_order))
+        self.outputs = checked("output", session.outputs, as_delivered(outputs, shapes.output_order))
 
     def encode(self, feed: Tensors) -> list[Array]:
         values = []
         for info in self.inputs:
             value = feed[info.name]
-            if info.name in self._shapes.channels_last_inputs:
-                value = np.ascontiguousarray(np.moveaxis(value, 1, -1))
+            value = np.asarray(value.transpose(self._shapes.input_order(info.name, value.ndim)), order="C")
             if info.scale and is_float(value):
                 limits = np.iinfo(info.dtype)
                 steps = np.rint(value / info.scale) + (info.zero_point or 0)
@@ -66,5 +65,5 @@ class Artifact:
         for info, source, value in zip(self.outputs, self._source_outputs, values, strict=True):
             if info.scale and "float" in source.dtype:
                 value = np.asarray((value.astype(np.float64) - (info.zero_point or 0)) * info.scale, source.dtype)
-            results[info.name] = np.moveaxis(value, -1, 1) if info.name in self._shapes.channels_last_outputs else value
+            results[info.name] = value.transpose(np.argsort(self._shapes.output_order(info.name, value.ndim)))
         return results

@@ -19,7 +19,9 @@ def shaped(inputs: Sequence[TensorInfo], shapes: Shapes, batch: int | None = Non
     if unknown := [name for name in shapes.inputs if name not in names]:
         raise UsageError(f"A shape is given for '{unknown[0]}', but the model's inputs are {names}.")
     fixed = {
-        name: known.size or known.samples[0] for name, known in shapes.dimensions.items() if known.size or known.samples
+        name: known.samples[0] if known.size is None else known.size
+        for name, known in shapes.dimensions.items()
+        if known.size is not None or known.samples
     }
     result = []
     for info in inputs:

@@ -1,11 +1,12 @@
 """Names and helpers for the arrays that go into and come out of a model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from runner.options import AxisOrder
 from runner.results.records import TensorInfo
 
 if TYPE_CHECKING:
@@ -40,14 +41,9 @@ def info_of(name: str, array: Array) -> TensorInfo:
     return TensorInfo(name, array.dtype.name, list(array.shape))
 
 
-def as_delivered(tensors: Sequence[TensorInfo], channels_last: Collection[str]) -> list[TensorInfo]:
+def as_delivered(tensors: Sequence[TensorInfo], order_of: AxisOrder) -> list[TensorInfo]:
     """The ONNX model's inputs or outputs, in the layout that was asked for."""
-    return [
-        replace(info, shape=[*info.shape[:1], *info.shape[2:], *info.shape[1:2]])
-        if info.name in channels_last
-        else info
-        for info in tensors
-    ]
+    return [replace(x, shape=[x.shape[axis] for axis in order_of(x.name, len(x.shape))]) for x in tensors]
 
 
 def with_sizes(info: TensorInfo, fixed: Mapping[str, int]) -> TensorInfo:

@@ -5,6 +5,7 @@ import pytest
 
 from runner import ConvertOptions, Data, UsageError, Validation, convert
 from runner.build.reduce import reduce_model
+from runner.cli._plot import plot_errors
 from runner.compiler.ir import ops
 from runner.results.records import Diagnosis, TensorInfo
 from runner.validate import divergence
@@ -89,5 +90,7 @@ def test_an_earlier_node_that_only_magnifies_rounding_is_not_blamed(tmp_path, mo
 @pytest.mark.parametrize(("input_error", "is_blamed"), [(1e-6, True), (2.1, False)])
 def test_a_node_whose_inputs_are_already_further_off_is_not_blamed(input_error, is_blamed):
     tensor = TensorInfo("x", "float32", [4])
-    text = divergence.explain(Diagnosis("mean", "ReduceMean", 1, [tensor], tensor, 0.8, input_error, 2))
+    found = Diagnosis("mean", "ReduceMean", 1, [tensor], tensor, 0.8, input_error, 2)
+    text = divergence.explain(found)
+    assert ("^ ReduceMean" in plot_errors(found)) == is_blamed
     assert ("first node that diverges" in text) == is_blamed != ("No node was found at fault" in text)

@@ -132,3 +132,30 @@ def test_version_help_and_completion(runner):
     assert {"convert", "inspect", "bench", "reduce"} <= set(runner("--help").stdout.split())
     assert "_RUNNER_COMPLETE" in runner("completion zsh").stdout
     assert "No such command" in runner("_table", status=2).stderr
+
+
+SUMS = "m (float[n] x) => (float[n] y, float[1] total) { y = Tanh(x) total = ReduceSum(x) }"
+
+
+def test_channels_last_leaves_a_vector_alone(runner):
+    save(Path("sums.onnx"), SUMS)
+    artifact = artifact_of(runner("convert sums.onnx --channels-last-input x --channels-last-output y --json"))
+    assert (artifact["status"], artifact["inputs"][0]["shape"]) == ("passed", ["n"])
+
+
+def test_an_input_may_be_empty_by_flag_or_in_a_manifest(runner):
+    save(Path("sums.onnx"), SUMS)
+    Path("sums.yaml").write_text("source: sums.onnx\ndimensions: {n: {minimum: 0, samples: [0, 5]}}")
+    for line in ("convert sums.onnx --minimum n=0 --dimension n=0,5", "batch sums.yaml --isolation process"):
+        artifact = artifact_of(runner(f"{line} --json"))
+        assert (artifact["status"], artifact["inputs"][0]["example_shape"]) == ("passed", [0])
+
+
+def test_bounds_settle_a_rank_and_must_agree(runner):
+    save(Path("squeeze.onnx"), "m (float[a, 1, b] x) => (float[a, b] y) { y = Squeeze(x) }")
+    assert "minimum of 2" in runner("convert squeeze.onnx", 1).stderr
+    assert artifact_of(runner("convert squeeze.onnx --minimum a=2 --minimum b=2 --json"))["status"] == "passed"
+    assert (
+        "Dimension 'n': 9 is above the maximum, 8."
+        in runner("convert net.onnx --maximum n=8 --dimension n=9", 2).stderr
+    )

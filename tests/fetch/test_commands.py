@@ -107,3 +107,29 @@ def test_check_reads_the_replacement_file(run):
     assert run("check", "a.yaml").exit_code == 0
     Path("edits.json").write_text('{"operations": [')
     assert "a.yaml:2: replacement: " in run("check", "a.yaml").stderr
+
+
+def test_init_keeps_sums_and_leaves_two_axes_of_one_name_free(run):
+    Path("odd.onnx").write_bytes(model_proto(shape=["past + new", "size", "size", 64]).SerializeToString())
+    run("init", "odd.onnx")
+    assert load_manifests(["odd.yaml"])[0].inputs["x"].shape == ("past + new", "x_1", "x_2", 64)
+
+
+@pytest.mark.parametrize(
+    ("file", "member", "name"),
+    [
+        ("blur-1.5.0-py3-none-any.whl", None, "blur"),
+        ("faces.tar.gz", None, "faces"),
+        ("voice-1.8.0-py3-none-any.whl", "voice/accents/model.onnx", "accents"),
+        ("voice-1.8.0-py3-none-any.whl", "models/model.onnx", "voice"),
+    ],
+)
+def test_init_names_a_model_in_an_archive_by_what_says_most(run, server, file, member, name):
+    url = server.serve(f"/{file}", zip_of({member or "model.onnx": MODEL}))
+    run("init", url, *(["--member", member] if member else []))
+    assert load_manifests([f"{name}.yaml"])[0].name == name
+
+
+def test_init_says_how_to_pick_one_of_several_models(run, server):
+    result = run("init", server.serve("/all.zip", zip_of({"a.onnx": MODEL, "b.onnx": OTHER_MODEL})))
+    assert result.exit_code == 1 and "'a.onnx', 'b.onnx'" in result.stderr and "--member" in result.stderr

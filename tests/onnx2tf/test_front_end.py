@@ -161,7 +161,7 @@ def test_the_gpu_flag_reaches_the_compiler(command, monkeypatch):
 
 
 def test_an_unknown_keyword_is_an_error(model):
-    with pytest.raises(UsageError, match="Did you mean batch_size"):
+    with pytest.raises(UsageError, match="Did you mean 'batch_size'"):
         convert(model, batchsize=1)
 
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from runner.publish.publication import Destinations, publish
-from runner.results.tables import one_line
+from runner.text import one_line
 from tests.publish.samples import HOSTILE, Zoo
 
 pytestmark = pytest.mark.system

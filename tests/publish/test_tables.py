@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from runner.results import tables
+from runner.results.markdown import to_markdown
 from runner.results.records import ArtifactResult, ModelResult, OutputAccuracy
 from tests.publish.samples import HOSTILE, snapshot
 
@@ -43,7 +44,7 @@ def test_a_crash_after_the_first_artifact_has_its_own_row():
     model = model_with()
     model.status, model.error = "failed", "Killed."
     assert [row.status for row in tables.table_rows([model])] == ["passed", "failed"]
-    assert "Killed." in tables.to_markdown([model])
+    assert "Killed." in to_markdown([model])
 
 
 @pytest.mark.parametrize(("count", "text"), [(0, "0 B"), (999, "999 B"), (999_600, "1 MB"), (2_500_000_000, "2.50 GB")])
@@ -55,7 +56,7 @@ def test_sizes(count, text):
 @given(st.text("`|\\<>&*_[]()!#@$~:;=- \n\x1bab1.", min_size=1) | st.sampled_from(HOSTILE))
 @example("__a__")
 def test_any_name_stays_the_text_of_one_cell(name):
-    html = MARKDOWN.render(tables.to_markdown([ModelResult(name, "passed")]))
+    html = MARKDOWN.render(to_markdown([ModelResult(name, "passed")]))
     first, _ = re.findall(r"<td[^>]*>(.*?)</td>", html)
     inner = first.removeprefix("<code>").removesuffix("</code>")
     assert "<" not in inner

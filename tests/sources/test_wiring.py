@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import runner
 from runner.cli import main
 from runner.manifest import load_manifests
-from runner.results.tables import to_markdown
+from runner.results.markdown import to_markdown
 from tests.sources.graphs import floats, write_model
 
 X = floats(2, 3)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -14,13 +13,14 @@ from runner.compiler.ir import Builder, Dim, Value, sizes
 from runner.compiler.ir.sizes import Symbol
 from runner.errors import SourceError, UnsupportedError, UsageError
 from runner.options import Dimension, Shapes
+from runner.text import closest
 
 
 def check_names(given: Iterable[str], known: Iterable[str], kind: str) -> None:
     names = list(dict.fromkeys(known))
     for name in given:
         if name not in names:
-            close = difflib.get_close_matches(name, names, 3)
+            close = closest(name, names, 3)
             listing = ", ".join(f"'{item}'" for item in close or names[:12]) or "none"
             raise UsageError(f"The model has no {kind} '{name}'. {'Did you mean' if close else 'It has'}: {listing}.")
 
@@ -59,6 +59,9 @@ def declare_inputs(b: Builder, graph: GraphProto, shapes: Shapes, settled: Mappi
     if len(named) < len(specs):
         raise SourceError("Two inputs have the same name. The source is at fault.")
     check_names(shapes.dimensions, (n for shape in named.values() for n in shape if isinstance(n, str)), "dimension")
+    for dimension, facts in shapes.dimensions.items():
+        if problem := facts.problem():
+            raise UsageError(f"Dimension '{dimension}': {problem}.")
     emptiable = empty_axes(graph, named)
     inputs = Inputs()
     shared: dict[object, Symbol] = {}
@@ -74,7 +77,7 @@ def declare_inputs(b: Builder, graph: GraphProto, shapes: Shapes, settled: Mappi
                 continue
             key = name if spec.name in shapes.inputs or name in shapes.dimensions else place
             if key not in shared:
-                low = int(place not in emptiable) if facts.minimum is None else facts.minimum
+                low = int(place not in emptiable and 0 not in facts.samples) if facts.minimum is None else facts.minimum
                 high = sizes.LARGEST if facts.maximum is None else facts.maximum
                 shared[key] = symbol = Symbol(str(name), -(-low // facts.multiple_of), high // facts.multiple_of)
                 inputs.symbols[symbol], inputs.places[symbol] = facts, place

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from runner.compiler.frontend.size_demands import Demands, Sample
 from runner.compiler.ir import sizes
 from runner.compiler.ir.sizes import Expr
-from runner.errors import UsageError
 
 _ROUND = [64, 128, 32, 256, 16, 96, 192, 224, 320, 384, 512, 8, 640, 768, 1024, 4, 2, 1, *(2**n for n in range(11, 19))]
 _SEARCHED = 2048
@@ -30,9 +29,7 @@ class SizeSearch(Demands):
         return sample
 
     def _allowed(self, name: str, length: int) -> bool:
-        facts = self.facts[name]
-        within = (facts.minimum or 0) <= length <= (facts.maximum or sizes.LARGEST)
-        return within and not length % facts.multiple_of
+        return length <= sizes.LARGEST and self.facts[name].refusal(length) is None
 
     def _nearest(self, name: str, length: int) -> int:
         facts = self.facts[name]
@@ -60,11 +57,7 @@ class SizeSearch(Demands):
         return any(symbol.name == name for size in self.missed(sample) for symbol in sizes.symbols_in(size))
 
     def _given(self, turn: int) -> Sample:
-        given = {name: facts.samples[turn % len(facts.samples)] for name, facts in self.facts.items() if facts.samples}
-        for name, length in given.items():
-            if not self._allowed(name, length):
-                raise UsageError(f"The sample size {length} does not meet the bounds of dimension '{name}'.")
-        return given
+        return {name: facts.samples[turn % len(facts.samples)] for name, facts in self.facts.items() if facts.samples}
 
     def _frame_counts(self, free: Sequence[str], given: Sample) -> list[Expr]:
         """The lengths that grow with a sequence. A sound of one frame gives nothing worth comparing."""

@@ -6,7 +6,6 @@ import io
 import time
 from collections.abc import Sequence
 
-import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from runner.compiler.backends.litert import legalized
@@ -16,6 +15,7 @@ from runner.compiler.backends.litert.integer import fuse_integer_kernels
 from runner.compiler.backends.litert.model import Model
 from runner.compiler.ir import Array, Graph, Value
 from runner.errors import ModelError
+from runner.interpreter import Calls
 
 Feed = Sequence[Array]
 """One sample: an array for each input of the graph."""
@@ -32,8 +32,7 @@ def content_of(model: Model) -> bytes:
 
 class Running:
     def __init__(self, model: Model) -> None:
-        self._interpreter = Interpreter(model_content=content_of(model), num_threads=1)
-        self._shapes: list[tuple[int, ...]] | None = None
+        self._calls = Calls(Interpreter(model_content=content_of(model), num_threads=1))
 
     @classmethod
     def of(cls, graph: Graph, *, strict: bool = False) -> Running:
@@ -44,25 +43,13 @@ class Running:
         return cls(model)
 
     def __call__(self, feed: Feed) -> list[Array]:
-        interpreter, slots = self._interpreter, self._interpreter.get_input_details()
         try:
-            if self._shapes != (shapes := [x.shape for x in feed]):
-                for slot, shape in zip(slots, shapes, strict=True):
-                    interpreter.resize_tensor_input(slot["index"], shape)
-                interpreter.allocate_tensors()
-                self._shapes = shapes
-            for slot, x in zip(slots, feed, strict=True):
-                interpreter.set_tensor(slot["index"], x)
-            interpreter.invoke()
+            return self._calls(feed)
         except (RuntimeError, ValueError) as error:
             raise ModelError(f"The model does not run on a calibration sample: {error}") from None
-        return [
-            np.empty(slot["shape"], slot["dtype"]) if 0 in slot["shape"] else interpreter.get_tensor(slot["index"])
-            for slot in interpreter.get_output_details()
-        ]
 
     def seconds(self) -> float:
         """The processor time of one more run on the last sample, which other work on the machine changes little."""
         start = time.thread_time()
-        self._interpreter.invoke()
+        self._calls.interpreter.invoke()
         return time.thread_time() - start

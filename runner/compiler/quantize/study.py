@@ -12,6 +12,7 @@ import numpy as np
 from runner.compiler.backends.litert import laid_out
 from runner.compiler.frontend.messages import name_of
 from runner.compiler.ir import FLOAT, Array, Node, Value
+from runner.compiler.ir.primitive import inverse
 from runner.compiler.program import Program
 from runner.compiler.quantize import placement
 from runner.compiler.quantize.calibration import Statistics, calibrate
@@ -53,11 +54,11 @@ class Study:
         self._fitted = set(range(count)).difference(self._searched) or set(self._searched)
 
     def _feeds(self, numbers: Collection[int]) -> Iterator[Feed]:
-        moved = self.program.shapes.channels_last_inputs
+        order_of = self.program.shapes.input_order
         for number, sample in enumerate(self.samples):
             if number in numbers:
-                arrays = ((sample[spec.name], spec.name in moved) for spec in self.program.inputs)
-                yield [np.moveaxis(x, 1, -1).copy() if last and x.ndim > 2 else x for x, last in arrays]
+                arrays = ((spec.name, sample[spec.name]) for spec in self.program.inputs)
+                yield [np.asarray(x.transpose(order_of(name, x.ndim)), order="C") for name, x in arrays]
 
     def _observe(self, what: str, network: Network, values: Iterable[Value], layers: Sequence[Node] = ()) -> Statistics:
         feeds = self.track(self._feeds(self._fitted), what, len(self._fitted))
@@ -111,6 +112,6 @@ class Study:
         """The graph's inputs or outputs by name, in the source's layout."""
         program = self.program
         specs = program.inputs if inputs else program.outputs
-        moved = program.shapes.channels_last_inputs if inputs else program.shapes.channels_last_outputs
+        order_of = program.shapes.input_order if inputs else program.shapes.output_order
         pairs = zip(specs, arrays, strict=True)
-        return {spec.name: np.moveaxis(x, -1, 1) if spec.name in moved and x.ndim > 2 else x for spec, x in pairs}
+        return {spec.name: x.transpose(inverse(order_of(spec.name, x.ndim))) for spec, x in pairs}

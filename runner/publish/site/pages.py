@@ -15,6 +15,7 @@ from runner.publish.site import plots
 from runner.publish.snippets import usage_snippet
 from runner.results import tables
 from runner.results.records import Results
+from runner.text import one_line
 
 SHOWN_RUNS = 60
 
@@ -84,7 +85,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.globals.update(tables=tables, plots=plots, provenance=provenance, usage_snippet=usage_snippet)
-    templates.filters.update(text=tables.one_line, size=tables.format_bytes, moment=_moment, series=plots.series_name)
+    templates.filters.update(text=one_line, size=tables.format_bytes, moment=_moment, series=plots.series_name)
     templates.tests["address"] = lambda text: re.fullmatch(r"https?://\S+", text) is not None
     return templates
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from runner.interpreter import Calls
 from runner.results.records import TensorInfo
 from runner.validate.runtimes import Settings
 from runner.validate.tensors import OPEN, Array
@@ -18,10 +19,9 @@ class LiteRT:
         self._model = Interpreter(str(source), num_threads=settings.threads, experimental_op_resolver_type=resolver)
         self._source, self._settings = source, settings
         self._signature = self._model.get_signature_runner(settings.signature) if settings.signature else None
-        self._input_slots, self._output_slots = self._model.get_input_details(), self._model.get_output_details()
-        self._allocated: list[tuple[int, ...]] | None = None
-        self.inputs = [describe(slot["name"], slot) for slot in self._input_slots]
-        self.outputs = [describe(slot["name"], slot) for slot in self._output_slots]
+        self._calls = Calls(self._model, strict=True)
+        self.inputs = [describe(slot["name"], slot) for slot in self._model.get_input_details()]
+        self.outputs = [describe(slot["name"], slot) for slot in self._model.get_output_details()]
         if self._signature:
             # A signature's tensors are known by name; their order is the main graph's.
             inputs, outputs = self._signature.get_input_details(), self._signature.get_output_details()
@@ -32,12 +32,7 @@ class LiteRT:
         if self._signature:
             results = self._signature(**{info.name: x for info, x in zip(self.inputs, values, strict=True)})
             return [results[info.name] for info in self.outputs]
-        self._allocate([value.shape for value in values])
-        for slot, value in zip(self._input_slots, values, strict=True):
-            if value.size:
-                self._model.set_tensor(slot["index"], value)
-        self._model.invoke()
-        return [self._read(slot) for slot in self._model.get_output_details()]
+        return self._calls(values)
 
     def operators(self) -> list[tuple[str, list[int], list[int]]]:
         """The name, inputs and outputs of each operator of the main graph, then of each XNNPACK partition."""
@@ -48,20 +43,6 @@ class LiteRT:
         from runner.validate.runtimes.litert_profile import profile
 
         return profile(self._source, self._settings.threads, values, loops)
-
-    def _allocate(self, shapes: list[tuple[int, ...]]) -> None:
-        if shapes == self._allocated:
-            return
-        self._allocated = None
-        for slot, shape in zip(self._model.get_input_details(), shapes, strict=True):
-            if tuple(slot["shape"]) != shape:
-                self._model.resize_tensor_input(slot["index"], shape, strict=True)
-        self._model.allocate_tensors()
-        self._allocated = shapes
-
-    def _read(self, slot: dict[str, Any]) -> Array:
-        # An empty tensor has no buffer to read.
-        return np.empty(slot["shape"], slot["dtype"]) if 0 in slot["shape"] else self._model.get_tensor(slot["index"])
 
 
 def describe(name: str, slot: dict[str, Any]) -> TensorInfo:

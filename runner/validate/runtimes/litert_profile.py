@@ -11,6 +11,7 @@ from typing import Any
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ai_edge_litert.tools import flatbuffer_utils
 
+from runner.interpreter import Calls
 from runner.validate.tensors import Array
 
 
@@ -18,7 +19,7 @@ def profile(source: Path, threads: int, values: Sequence[Array], loops: int) -> 
     """Milliseconds per run in each kind of operator of the main graph."""
     resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     whole = Interpreter(str(source), experimental_op_resolver_type=resolver, experimental_preserve_all_tensors=True)
-    set_inputs(whole, values)
+    Calls(whole).feed(values)
     whole.invoke()
     model = flatbuffer_utils.read_model(source)
     graph = model.subgraphs[0]
@@ -43,7 +44,7 @@ def profile(source: Path, threads: int, values: Sequence[Array], loops: int) -> 
         inputs = sorted(read - made - stored)
         outputs = sorted(made - read)
         part = Interpreter(model_content=part_of(model, chosen, inputs, outputs), num_threads=threads)
-        set_inputs(part, [whole.get_tensor(index) for index in inputs])
+        Calls(part).feed([whole.get_tensor(index) for index in inputs])
         spent[kind] = median_milliseconds(part, loops)
     return spent
 
@@ -53,15 +54,6 @@ def part_of(model: Any, operators: list[Any], inputs: list[int], outputs: list[i
     graph.operators, graph.inputs, graph.outputs = operators, inputs, outputs
     part.subgraphs, part.signatureDefs = [graph, *model.subgraphs[1:]], None
     return bytes(flatbuffer_utils.convert_object_to_bytearray(part))
-
-
-def set_inputs(model: Interpreter, values: Sequence[Array]) -> None:
-    slots = [slot["index"] for slot in model.get_input_details()]
-    for index, value in zip(slots, values, strict=True):
-        model.resize_tensor_input(index, value.shape)
-    model.allocate_tensors()
-    for index, value in zip(slots, values, strict=True):
-        model.set_tensor(index, value)
 
 
 def median_milliseconds(model: Interpreter, loops: int) -> float:

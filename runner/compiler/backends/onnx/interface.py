@@ -9,6 +9,7 @@ from onnx import ValueInfoProto, helper
 from runner.compiler.backends.onnx.graph import Body, Operation, Tensor, attributes
 from runner.compiler.ir.primitive import inverse, permute
 from runner.compiler.program import Program, TensorSpec
+from runner.options import AxisOrder
 
 
 def _declaration(spec: TensorSpec, shape: Sequence[int | str], source: ValueInfoProto) -> ValueInfoProto:
@@ -26,9 +27,9 @@ def _with_source_names(spec: TensorSpec, source: ValueInfoProto) -> list[int | s
     return [names[axis] or size if size == f"{spec.name}_{axis}" else size for axis, size in enumerate(spec.shape)]
 
 
-def _order(spec: TensorSpec, channels_last: Sequence[str]) -> tuple[int, ...] | None:
-    rank = len(spec.shape)
-    return (0, *range(2, rank), 1) if spec.name in channels_last and rank > 2 else None
+def _order(spec: TensorSpec, order_of: AxisOrder) -> tuple[int, ...] | None:
+    order = order_of(spec.name, len(spec.shape))
+    return None if list(order) == sorted(order) else order
 
 
 def declare_interface(body: Body, program: Program) -> None:
@@ -36,7 +37,7 @@ def declare_interface(body: Body, program: Program) -> None:
     inputs, outputs = [], []
     for place, spec in enumerate(program.inputs):
         shape, inner = spec.shape, body.inputs[place]
-        if order := _order(spec, program.shapes.channels_last_inputs):
+        if order := _order(spec, program.shapes.input_order):
             shape = permute(shape, order)
             body.inputs[place] = given = Tensor(spec.name, inner.element_type, permute(inner.shape or (), order))
             body.operations.insert(0, Operation("Transpose", [given], [inner], attributes(perm=inverse(order))))
@@ -44,7 +45,7 @@ def declare_interface(body: Body, program: Program) -> None:
     for place, spec in enumerate(program.outputs):
         source, inner = sources.get(spec.name, ValueInfoProto()), body.outputs[place]
         shape = tuple(_with_source_names(spec, source))
-        if order := _order(spec, program.shapes.channels_last_outputs):
+        if order := _order(spec, program.shapes.output_order):
             shape, body.outputs[place] = permute(shape, order), Tensor(spec.name, inner.element_type)
             body.operations.append(Operation("Transpose", [inner], [body.outputs[place]], attributes(perm=order)))
         outputs.append(_declaration(spec, shape, source))

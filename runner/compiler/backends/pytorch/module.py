@@ -14,6 +14,8 @@ from runner.compiler.backends.pytorch.members import Members
 from runner.compiler.backends.pytorch.names import GLOBALS, Names
 from runner.compiler.backends.pytorch.writer import Writer
 from runner.compiler.ir import Array, Value, ops
+from runner.compiler.ir.primitive import permute
+from runner.options import AxisOrder
 
 if TYPE_CHECKING:
     from runner.compiler.program import Program, TensorSpec
@@ -85,11 +87,11 @@ def _shows_weights(value: Value) -> bool:
     return value.data is not None
 
 
-def _table(specs: Sequence[TensorSpec], channels_last: Sequence[str]) -> str:
+def _table(specs: Sequence[TensorSpec], order_of: AxisOrder) -> str:
     """Names from the model enter the source only here, as ASCII string literals."""
     rows = []
     for name, dtype, shape in specs:
-        shape = (shape[0], *shape[2:], shape[1]) if name in channels_last and len(shape) > 2 else shape
+        shape = permute(shape, order_of(name, len(shape)))
         rows.append(f"({name!a}, {stored_type(dtype)}, {shape!a})")
     return f"[{', '.join(rows)}]"
 
@@ -116,8 +118,8 @@ def translate(program: Program) -> Translation:
     statements = _block(listing.lines())
     source = _SOURCE.format(
         functional="import torch.nn.functional as F\n" * ("F." in statements),
-        inputs=_table(program.inputs, program.shapes.channels_last_inputs),
-        outputs=_table(program.outputs, program.shapes.channels_last_outputs),
+        inputs=_table(program.inputs, program.shapes.input_order),
+        outputs=_table(program.outputs, program.shapes.output_order),
         members=_block(members.lines),
         placement=_PLACEMENT * ("self.dtype" in statements or "self.device" in statements),
         parameters=", ".join(["self", *parameters]),

@@ -1,0 +1,38 @@
+"""Calls LiteRT's interpreter with the inputs in order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from numpy.typing import NDArray
+
+
+class Calls:
+    """With `strict`, only the sizes that the file leaves open may change."""
+
+    def __init__(self, interpreter: Interpreter, *, strict: bool = False) -> None:
+        self.interpreter, self._strict = interpreter, strict
+        self._indices = [slot["index"] for slot in interpreter.get_input_details()]
+        self._allocated: list[tuple[int, ...]] | None = None
+
+    def feed(self, values: Sequence[NDArray[Any]]) -> None:
+        if (shapes := [value.shape for value in values]) != self._allocated:
+            self._allocated = None
+            for slot, shape in zip(self.interpreter.get_input_details(), shapes, strict=True):
+                if tuple(slot["shape"]) != shape:
+                    self.interpreter.resize_tensor_input(slot["index"], shape, strict=self._strict)
+            self.interpreter.allocate_tensors()
+            self._allocated = shapes
+        for index, value in zip(self._indices, values, strict=True):
+            if value.size:
+                self.interpreter.set_tensor(index, value)
+
+    def __call__(self, values: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        self.feed(values)
+        self.interpreter.invoke()
+        # An empty tensor has no buffer to read.
+        return [
+            np.empty(slot["shape"], slot["dtype"]) if 0 in slot["shape"] else self.interpreter.get_tensor(slot["index"])
+            for slot in self.interpreter.get_output_details()
+        ]
