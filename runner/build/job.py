@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.compiler import Program
-from runner.compiler.passes.quantized_weights import rounds_activations
 from runner.options import ConvertOptions, Data
 
 if TYPE_CHECKING:
@@ -29,11 +28,6 @@ class Job:
         from runner.validate.reference import Source
 
         return Source.of(self.program, self.path, self.original)
-
-    @cached_property
-    def source_rounds(self) -> bool:
-        """Whether the source has quantized activations already."""
-        return rounds_activations(self.program.graph)
 
     @cached_property
     def variants(self) -> "Variants":

@@ -74,7 +74,7 @@ class Variants:
 
     def write(self, path: Path, result: ArtifactResult) -> None:
         validation = self._job.options.validation
-        bar = bar_for(result.variant, validation, self._job.source_rounds)
+        bar = bar_for(result.variant, validation, self._job.program.rounds_activations)
         requirement = self._requirement(tuple(bar.items()), result.variant not in validation.require)
         outcome = self._quantizer.make(result.variant, requirement)
         self._explanations[result.variant], result.integer_share = outcome.costliest, outcome.integer_share

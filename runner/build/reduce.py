@@ -189,4 +189,9 @@ class Trials:
         samples = [Sample("the saved inputs", feed)] if feed is not None else job.samples(data) if data else None
         with Reference(job.source, options, samples) as reference, load(self.target.runtime, staged) as session:
             artifact = Artifact(session, job.source.inputs, job.source.outputs, options.shapes)
-            Check(reference, artifact, bar_for("float32", options.validation), Scores(None, {})).run(reference.cases())
+            Check(
+                reference,
+                artifact,
+                bar_for("float32", options.validation, job.program.rounds_activations),
+                Scores(None, {}),
+            ).run(reference.cases())

@@ -50,7 +50,7 @@ class Validator:
     def check(self, staged: Path, target: Target, artifact: ArtifactResult, result: ModelResult) -> None:
         """Fill in the records. Raises a `ModelError` unless the artifact may be delivered."""
         start, reference = time.perf_counter(), self._reference
-        bar = bar_for(artifact.variant, self._job.options.validation, self._job.source_rounds)
+        bar = bar_for(artifact.variant, self._job.options.validation, self._job.program.rounds_activations)
         try:
             result.notes += check_artifact(staged, target.runtime, reference, bar, artifact)
             result.reference_latency_ms = reference.latency_ms

@@ -62,6 +62,11 @@ class Program:
     def is_random(self) -> bool:
         return any(node.prim is ops.random for node in self.graph.walk())
 
+    @property
+    def rounds_activations(self) -> bool:
+        """Whether a value that is nearly halfway between two steps may fall either way, and change all that follows."""
+        return any(node.prim is ops.snap or node.attrs.get("dynamic") for node in self.graph.walk())
+
     def sample_shapes(self) -> list[dict[str, tuple[int, ...]]]:
         """Input shapes to validate at: the caller's samples, or sizes that meet all that the graph demands."""
         samples = self.lowered.search.samples() if self.lowered.search else [{}]

@@ -10,11 +10,12 @@ from pathlib import Path
 from runner.errors import ModelError
 from runner.results.records import ArtifactResult, OutputAccuracy
 from runner.validate import randomness
-from runner.validate.bars import HALF_PRECISION_TOLERANCE, TOLERANCE, Bar, meets, shortfall
+from runner.validate.bars import HALF_PRECISION_TOLERANCE, ROUNDING_SOURCE_BAR, TOLERANCE, Bar, meets, shortfall
 from runner.validate.difference import Difference, difference, finite, match_overlap
 from runner.validate.evidence import Evidence
 from runner.validate.generate import USUAL_STYLES
 from runner.validate.interface import Artifact
+from runner.validate.quantized_source import MARGIN_DB, MOST_SAMPLES, Answered, excess_noise, inexact_outputs
 from runner.validate.reference import ADVICE, Case, Reference
 from runner.validate.runtimes import Settings
 from runner.validate.runtimes.session import RuntimeFailure, Session
@@ -112,6 +113,8 @@ class Check:
     random_outputs: set[str] = field(default_factory=set)
     _evidence: Evidence = field(default_factory=Evidence)
     _differences: defaultdict[str, list[Difference]] = field(default_factory=lambda: defaultdict(list))
+    _answered: list[Answered] = field(default_factory=list)
+    _is_within_own_noise: bool = False
     _near_ties: int = 0
     _constant: list[str] = field(default_factory=list)
 
@@ -136,6 +139,8 @@ class Check:
         if faults and not self._is_rounding(case, {name: got[name] for name in faults}):
             raise CheckFailed(f"{' '.join(list(faults.values())[:3])} Seen on {describe(case)}.", case)
         self._near_ties += bool(faults)
+        if self._is_held_to_own_noise and not case.random and len(self._answered) < MOST_SAMPLES:
+            self._answered.append(Answered(case.sample.feed, got, case.want))
         telling = {
             name: case.want[name]
             for name, found in differences.items()
@@ -149,6 +154,7 @@ class Check:
 
     def conclude(self) -> None:
         """Raise unless the cases proved something about every output, and the task's metrics meet the bar."""
+        self._compare_with_own_noise()
         names = [name for name in self.reference.output_names if name not in self.random_outputs]
         flaws = {name: flaw for name in names if (flaw := self._evidence.flaw(name))}
         if flaws:
@@ -183,6 +189,11 @@ class Check:
 
     def notes(self) -> list[str]:
         notes = [f"Output '{name}' was right, but had the same value on every sample." for name in self._constant]
+        if self._is_within_own_noise:
+            notes.append(
+                "The source rounds its activations, so right runs differ. The artifact is within "
+                f"{MARGIN_DB:g} dB of how far that rounding moves onnxruntime itself."
+            )
         if self._near_ties:
             notes.append(
                 f"On {self._near_ties} of {self.samples} samples, the artifact is outside the tolerance, but no "
@@ -249,6 +260,23 @@ class Check:
             if not (pending := {name: one for name, one in pending.items() if not one.is_rounding()}):
                 return True
         return False
+
+    @property
+    def _is_held_to_own_noise(self) -> bool:
+        return self.variant == "float32" and self.bar is ROUNDING_SOURCE_BAR
+
+    def _compare_with_own_noise(self) -> None:
+        if not (names := inexact_outputs(self._answered)) or not (dithered := self.reference.dithered):
+            return
+        with contextlib.suppress(RuntimeFailure):
+            for name, excess in excess_noise(
+                names, self._answered, lambda feed: self.reference.run(feed, dithered)
+            ).items():
+                raise CheckFailed(
+                    f"Output '{name}' is wrong: its error is {excess:.0f} dB above what the source's own rounding of "
+                    f"activations makes, and must be within {MARGIN_DB:g} dB."
+                )
+            self._is_within_own_noise = True
 
     def _compare_distributions(self, case: Case) -> None:
         self.random_outputs |= case.random

@@ -56,7 +56,7 @@ class Search:
         self._model = read_graph(reference.source.model)
         self._graph = self._model.graph
         self._noisy = read_graph(reference.source.model)
-        add_noise(self._noisy)
+        add_noise(self._noisy, dither=reference.source.rounds)
         used = {name for node in self._graph.node for name in used_names(node)} | set(reference.output_names)
         self._position = {
             name: position

@@ -46,12 +46,24 @@ class Source:
     is_random: bool = False
     original: tuple[str, Path] | None = None
     """A runtime and the model that this one was imported from. Its answers count, so that the import is checked too."""
+    rounds: bool = False
+    """Whether it has quantized activations."""
 
     @classmethod
     def of(cls, program: "Program", path: Path, original: tuple[str, Path] | None = None) -> Self:
         inputs, outputs = describe(program.inputs), describe(program.outputs)
         sizes, ranges = program.sample_shapes(), program.input_ranges()
-        return cls(program.reference(), path.parent, inputs, outputs, sizes, ranges, program.is_random, original)
+        return cls(
+            program.reference(),
+            path.parent,
+            inputs,
+            outputs,
+            sizes,
+            ranges,
+            program.is_random,
+            original,
+            program.rounds_activations,
+        )
 
     def generator(self, options: ConvertOptions) -> InputGenerator:
         return InputGenerator(self.inputs, options.inputs, self.index_ranges, options.validation.seed)
@@ -171,8 +183,18 @@ class Reference:
             return None  # A faulty import would stray from the original in every run, and pass for noise.
         model = read_graph(self.source.model)
         with contextlib.suppress(RuntimeFailure):
-            return self.open(model.SerializeToString()) if add_noise(model) else None
+            return self.open(model.SerializeToString()) if add_noise(model, dither=self.source.rounds) else None
         return None
+
+    @cached_property
+    def dithered(self) -> Session | None:
+        """The noisy copy, if it shows how far the source's quantizers can move its outputs."""
+        if not self.source.rounds:
+            return None
+        from runner.validate.onnx_graph import read_graph
+        from runner.validate.rounding import has_quantizer
+
+        return self.noisy if has_quantizer(read_graph(self.source.model)) else None
 
     @cached_property
     def fixed_outputs(self) -> set[str]:

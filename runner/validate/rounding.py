@@ -27,28 +27,63 @@ FLOAT16_NOISE = 1e-3
 PROBES = 16
 """A true tie falls either way, so this many runs miss it once in 65,000 times."""
 MARGIN = 2
+QUANTIZERS = {
+    "QuantizeLinear": 1 / 6,
+    "DynamicQuantizeLinear": 1 / 6,
+    "DynamicQuantizeMatMul": 1 / 6,
+    "DynamicQuantizeLSTM": 1 / 6,
+    "MatMulNBits": 1 / 2,
+}
+"""The operators that round their first input, and the noise in steps that moves the result as far as rounding does.
+
+Noise of a sixth of a step makes one value in twelve fall the other way. The last operator rounds only in LiteRT.
+"""
 
 
-def add_noise(model: onnx.ModelProto) -> bool:
-    """Make each run of the model round differently. False if nothing in it rounds."""
+def add_noise(model: onnx.ModelProto, *, dither: bool = False) -> bool:
+    """Make each run of the model round differently, with `dither` in its quantizers too. False if nothing rounds."""
     graphs = list(all_graphs(model.graph))
     half = any(weight.data_type == onnx.TensorProto.FLOAT16 for graph in graphs for weight in graph.initializer)
     noise, count = FLOAT16_NOISE if half else FLOAT32_NOISE, 0
     for graph in graphs:
         nodes = []
         for node in graph.node:
+            if dither and node.op_type in QUANTIZERS:
+                nodes += _dithering(node, count := count + 1)
             nodes.append(node)
-            if node.op_type in INEXACT and (name := node.output[0]):
-                count += 1
-                clean, factor = f"{name}/clean{count}", f"{name}/noise{count}"
-                node.output[0] = clean
-                nodes += [
-                    make_node("RandomUniformLike", [clean], [factor], low=1 - noise, high=1 + noise, seed=float(count)),
-                    make_node("Mul", [clean, factor], [name]),
-                ]
+            if node.op_type in INEXACT and node.output[0]:
+                nodes += _scaling(node, count := count + 1, noise)
         graph.ClearField("node")
         graph.node.extend(nodes)
     return count > 0
+
+
+def has_quantizer(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in QUANTIZERS for graph in all_graphs(model.graph) for node in graph.node)
+
+
+def _scaling(node: onnx.NodeProto, serial: int, noise: float) -> list[onnx.NodeProto]:
+    """The nodes that must follow this one, whose output is renamed for them."""
+    name = node.output[0]
+    node.output[0], factor = f"{name}/clean{serial}", f"{name}/noise{serial}"
+    return [
+        make_node("RandomUniformLike", node.output[:1], [factor], low=1 - noise, high=1 + noise, seed=float(serial)),
+        make_node("Mul", [node.output[0], factor], [name]),
+    ]
+
+
+def _dithering(node: onnx.NodeProto, serial: int) -> list[onnx.NodeProto]:
+    """The nodes that must precede this one, whose input is renamed for them."""
+    x, reach = node.input[0], QUANTIZERS[node.op_type]
+    steps, step, zero, share, shift, node.input[0] = (f"{x}/dither{serial}.{part}" for part in range(6))
+    return [
+        make_node("ReduceMax", node.input[1:2], [step], keepdims=0)
+        if node.op_type == "QuantizeLinear"
+        else make_node("DynamicQuantizeLinear", [x], [steps, step, zero]),
+        make_node("RandomUniformLike", [x], [share], low=-reach, high=reach, seed=float(serial)),
+        make_node("Mul", [share, step], [shift]),
+        make_node("Add", [x, shift], node.input[:1]),
+    ]
 
 
 class Mismatch:

@@ -19,11 +19,6 @@ def is_quantized(graph: Graph) -> bool:
     return any(node.prim in _QUANTIZED for node in graph.walk())
 
 
-def rounds_activations(graph: Graph) -> bool:
-    """Whether a value that is nearly halfway between two steps may fall either way, and change all that follows."""
-    return any(node.prim is ops.snap or node.attrs.get("dynamic") for node in graph.walk())
-
-
 def keep_packed(graph: Graph) -> Graph:
     return rewrite_fully(rewrite(graph, _products), Rules(moves, _kernels)) if is_quantized(graph) else graph
 
