@@ -1,6 +1,5 @@
 """The entries of a replacement file: `operations` in onnx2tf's format, and `edits` in ONNX's own terms."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, StrictInt, ValidationError, model_validator
 
 from runner.errors import UsageError
+from runner.json_files import read_json
 from runner.sources.model import nearest
 
 MAX_BYTES = 16 * 2**20
@@ -107,7 +107,7 @@ def read_replacement(source: Path | str | Mapping[str, Any]) -> Replacement:
     source = Path(source) if isinstance(source, str) else source
     origin = str(source) if isinstance(source, Path) else "The replacement"
     try:
-        replacement = Replacement.model_validate(_read_json(source) if isinstance(source, Path) else source)
+        replacement = Replacement.model_validate(read_json(source, MAX_BYTES) if isinstance(source, Path) else source)
     except ValidationError as error:
         first = error.errors()[0]
         place = "".join(f" {part + 1}" if isinstance(part, int) else f", {part}" for part in first["loc"])
@@ -115,28 +115,3 @@ def read_replacement(source: Path | str | Mapping[str, Any]) -> Replacement:
     if len(replacement.operations) + len(replacement.edits) > MAX_ENTRIES:
         raise UsageError(f"{origin} has more than {MAX_ENTRIES} entries.")
     return replacement
-
-
-def _read_json(path: Path) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        last = dict(pairs)
-        for key, value in pairs:
-            if value is not last[key] and value != last[key]:
-                raise UsageError(f"{path} gives {key!r} different values in one object. Keep one.")
-        return last
-
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise UsageError(f"{path} is larger than a replacement file may be ({MAX_BYTES >> 20} MiB).")
-        return json.loads(content, object_pairs_hook=without_repeats)
-    except OSError as error:
-        raise UsageError(f"Cannot read the replacement file {path}: {error.strerror}.") from error
-    except json.JSONDecodeError as error:
-        rule = "JSON has no comments, single quotes or trailing commas" if error.doc.strip() else "For none, write { }"
-        raise UsageError(f"{path}:{error.lineno}:{error.colno}: not valid JSON ({error.msg}). {rule}.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is nested too deeply, or holds too long a number.") from error

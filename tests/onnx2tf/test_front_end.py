@@ -144,7 +144,7 @@ def test_workarounds_are_accepted_and_named(command):
         (["-qt", "per-row"], "per-channel or per-tensor"),
         (["-vh", "image:lots"], "NAME:NUMBER"),
         (["-cind", "image", "missing.npy"], "Cannot read missing.npy"),
-        (["-prf", "missing.json"], "Cannot read the replacement file"),
+        (["-prf", "missing.json"], "Cannot read missing.json"),
         (["--frobnicate"], "unrecognized"),
     ],
 )

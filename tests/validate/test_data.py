@@ -289,7 +289,7 @@ def test_label_files_as_people_save_them(labelled, name, content):
         ("l.txt", "a 1.png 3\n", "no label for"),
         ("l.txt", "a 1.png 3\na 1.png 4\né2.png 1", "different labels for a 1.png"),
         ("l.txt", "3\n15".encode("utf-16"), "not UTF-8"),
-        ("l.json", '{"a 1.png": 3, "a 1.png": 4}', "twice"),
+        ("l.json", '{"a 1.png": 3, "a 1.png": 4}', "different values"),
         ("l.json", "[" * 100_000, "not valid JSON"),
         ("l.json", '["cat", "dog"]', "must be a list of class numbers"),
     ],

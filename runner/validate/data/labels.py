@@ -1,14 +1,12 @@
 """The right answers: class numbers in text, JSON or `.npy`, COCO boxes, or a folder of masks."""
 
-import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from runner.errors import UsageError
+from runner.json_files import read_json
 from runner.validate.data.array_files import check_numeric, reporting_damage, stored_arrays
 from runner.validate.data.coco import ImageBoxes, coco_boxes
 from runner.validate.data.file_names import FileNames, check_order_is_plain
@@ -80,10 +78,7 @@ class Labels:
         self._take_in_order(np.array(table.classes), note)
 
     def _read_json(self) -> None:
-        try:
-            content = json.loads(self._text(), object_pairs_hook=self._without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"{self.path} is not valid JSON: {error}.") from None
+        content = read_json(self.path, MAX_TEXT_BYTES)
         if not isinstance(content, dict):
             listed = content if isinstance(content, list) else [content]
             self._take_in_order(np.array([self._class(label, f"entry {at}") for at, label in enumerate(listed, 1)]))
@@ -100,11 +95,6 @@ class Labels:
                 "file names to class numbers, or COCO annotations with images, annotations and categories."
             )
         return number
-
-    def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(unique := dict(pairs)) < len(pairs):
-            raise UsageError(f"{self.path} has the key '{Counter(key for key, _ in pairs).most_common()[0][0]}' twice.")
-        return unique
 
 
 def is_one_number_each(shape: Sequence[int]) -> bool:
