@@ -100,7 +100,7 @@ class Program:
     def _repaired(self) -> tuple[Path | bytes, list[str]]:
         from runner.compiler.frontend.repair import repair
 
-        return repair(self.source)
+        return repair(self.source, self.lowered.inputs.shapes)
 
     @property
     def repairs(self) -> list[str]:

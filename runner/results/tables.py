@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -152,7 +153,11 @@ def used_columns(rows: Sequence[Row]) -> list[Column]:
 
 def remarks(model: ModelResult) -> list[str]:
     """What a reader of a model's rows must also know: its errors, edits and choices, and seeded weights."""
-    errors = [(f"{a.target} {a.variant}: ", a.error) for a in model.artifacts if a.error]
+    failed: defaultdict[str, list[str]] = defaultdict(list)
+    for artifact in model.artifacts:
+        if artifact.error:
+            failed[artifact.error].append(f"{artifact.target} {artifact.variant}")
+    errors = [(f"{', '.join(names)}: ", error) for error, names in failed.items()]
     if model.error and not any(error in model.error for _, error in errors):
         errors.insert(0, ("", model.error))
     choices = [f"{a.variant} delivered {a.chosen_variant}." for a in model.artifacts if a.chosen_variant and a.files]

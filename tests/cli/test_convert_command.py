@@ -159,3 +159,16 @@ def test_bounds_settle_a_rank_and_must_agree(runner):
         "Dimension 'n': 9 is above the maximum, 8."
         in runner("convert net.onnx --maximum n=8 --dimension n=9", 2).stderr
     )
+
+
+@pytest.mark.parametrize("target", ["litert", "onnx"])
+@pytest.mark.parametrize("shape", [[1, 3, 6, 10], [1, 3, "height", "width"]])
+def test_a_shape_replaces_the_fixed_one_of_the_source(runner, shape, target):
+    text = """m (float[10, 3, 4, 4] x) => (float[10, 48] y) {
+        t = Tanh(x) sizes = Shape(t) batch = Slice(sizes, zero, one)
+        flat = Concat<axis=0>(batch, rest) y = Reshape(t, flat) }"""
+    path = save(Path("fixed.onnx"), text, zero=np.int64([0]), one=np.int64([1]), rest=np.int64([-1]))
+    onnx.save(onnx.shape_inference.infer_shapes(onnx.load(path)), path)
+    result = runner(f"convert fixed.onnx --target {target} --json --shape x={','.join(map(str, shape))}")
+    assert (artifact_of(result)["status"], artifact_of(result)["inputs"][0]["shape"]) == ("passed", shape)
+    assert "declares 'x' as [10, 3, 4, 4]" in result.stdout

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -24,7 +24,15 @@ from onnx import (
 )
 
 from runner.compiler.frontend import opsets
-from runner.compiler.frontend.messages import all_graphs, domain_of, named, needed_nodes, subgraphs
+from runner.compiler.frontend.messages import (
+    all_graphs,
+    declared_shape,
+    domain_of,
+    named,
+    needed_nodes,
+    subgraphs,
+    true_inputs,
+)
 from runner.compiler.frontend.registry import NEWEST_OPSET
 from runner.compiler.frontend.repair_types import refused_input, restated, type_name
 from runner.compiler.frontend.source import Source
@@ -35,11 +43,15 @@ _SAFE_IR, _SAFE_OPSET = 10, 23
 _RUN_BEFORE_STANDARD = ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu")
 
 
-def repair(source: Source) -> tuple[Path | bytes, list[str]]:
-    """What onnxruntime must load, and a sentence for each repair. External data stays where it is."""
+def repair(source: Source, shapes: Mapping[str, Sequence[int | str]]) -> tuple[Path | bytes, list[str]]:
+    """What onnxruntime must load to take inputs of these shapes, and a sentence for each change.
+
+    External data stays where it is.
+    """
     model = copy.deepcopy(source.model)
+    repairs = list(_resize_inputs(model, shapes))
     steps = _ir_version, _imports, _unreleased_opset, _order, _declarations_and_types
-    repairs = [f"Repaired the source for validation: {repair}." for step in steps for repair in step(model)]
+    repairs += [f"Repaired the source for validation: {repair}." for step in steps for repair in step(model)]
     if not repairs and not isinstance(source.given, ModelProto):
         return source.given if isinstance(source.given, bytes) else Path(source.given), []
     for tensor in _tensors([model.graph], [node for function in model.functions for node in function.node]):
@@ -48,6 +60,22 @@ def repair(source: Source) -> tuple[Path | bytes, list[str]]:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
     return (model if repairs else source.model).SerializeToString(), repairs
+
+
+def _resize_inputs(model: ModelProto, shapes: Mapping[str, Sequence[int | str]]) -> Iterator[str]:
+    """onnxruntime refuses any other size than a declared one, and trusts the sizes declared for inner tensors."""
+    is_resized = False
+    for spec in true_inputs(model.graph):
+        declared, wanted = declared_shape(spec) or [], shapes[spec.name]
+        if any(isinstance(old, int) and old != new for old, new in zip(declared, wanted, strict=False)):
+            spec.type.CopyFrom(helper.make_tensor_type_proto(spec.type.tensor_type.elem_type, wanted))
+            is_resized = True
+            yield f"The source declares '{spec.name}' as {declared}. It was converted as {list(wanted)}."
+    for number, graph in enumerate(all_graphs(model.graph) if is_resized else ()):
+        graph.ClearField("value_info")
+        for spec in (*graph.output, *(graph.input if number else ())):
+            for dim in spec.type.tensor_type.shape.dim:
+                dim.Clear()
 
 
 def _stored_bytes(source: Source, tensor: TensorProto) -> bytes:
