@@ -13,17 +13,18 @@ from runner.build.delivery import workspace
 from runner.build.pipeline import existing_file
 from runner.errors import ModelError, UsageError
 from runner.formats import main_file
-from runner.onnx2tf.layout import channels_last_inputs, channels_last_outputs
+from runner.onnx2tf.layout import channels_last_inputs, channels_last_outputs, layout_notes
+from runner.onnx2tf.messages import in_onnx2tf_terms
 from runner.onnx2tf.outputs import deliver_all, passes_for
 from runner.onnx2tf.request import Request
 from runner.onnx2tf.samples import write_samples
-from runner.onnx2tf.shapes import named_shapes, requested_shapes, requested_values
-from runner.options import ConvertOptions, Cut, Data, Shapes, Validation
+from runner.onnx2tf.shapes import batch_notes, named_shapes, requested_shapes, requested_values
+from runner.options import ConvertOptions, Cut, Data, InputValues, Shapes, Validation
 from runner.results.files import write_atomically
 from runner.results.records import ModelResult
 from runner.results.tables import artifact_row, column_named, to_json
 from runner.sources import prepare_source
-from runner.sources.model import EditableModel
+from runner.sources.model import EditableModel, respell
 from runner.sources.tensorflow import is_tensorflow
 from runner.text import one_line
 
@@ -39,15 +40,19 @@ def convert_request(request: Request, graph: onnx.ModelProto | None, notes: list
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runner-onnx2tf-")))
         source = _source(request, graph, scratch)
         out = scratch / "discarded" if request["disable_model_save"] else Path(request["output_folder_path"])
-        prepared = cleanup.enter_context(prepare_source(source, _preparation(source, request)))
-        options, samples = _options(prepared.path, request, scratch)
+        preparation = _preparation(source, request)
+        prepared = cleanup.enter_context(prepare_source(source, preparation))
+        options, samples, remarks = _options(prepared.path, request, preparation.shapes, scratch)
         passes = passes_for(request, options, samples)
 
-        result = ModelResult(source.stem, "failed", notes=[*notes, *prepared.notes])
+        result = ModelResult(source.stem, "failed", notes=[*notes, *prepared.notes, *remarks])
         staging = cleanup.enter_context(workspace(out))
         faults: list[str] = []
         for one in passes:
-            part = convert(prepared.path, staging, one.options, name=source.stem, hashes=False)
+            try:
+                part = convert(prepared.path, staging, one.options, name=source.stem, hashes=False)
+            except UsageError as error:
+                raise UsageError(in_onnx2tf_terms(str(error), samples)) from error
             faults += deliver_all(part, one, staging, out)
             result.artifacts += part.artifacts
             result.notes = list(dict.fromkeys([*result.notes, *part.notes]))
@@ -57,9 +62,10 @@ def convert_request(request: Request, graph: onnx.ModelProto | None, notes: list
         if any(request[flag] for flag in _REPORT_FLAGS):
             write_atomically(out / f"{source.stem}_accuracy_report.json", to_json([result]).encode())
     if not (request["non_verbose"] or request["verbosity"] in ("warn", "error")):
-        print("\n".join(map(one_line, _story(result, options.shapes, None if request["disable_model_save"] else out))))
+        for line in _story(result, options.shapes, None if request["disable_model_save"] else out):
+            print(one_line(line))
     if faults:
-        raise ModelError("\n".join(dict.fromkeys(faults)))
+        raise ModelError(in_onnx2tf_terms("\n".join(dict.fromkeys(faults)), samples))
     for artifact in result.artifacts:
         if artifact.error:
             print(one_line(f"No {artifact.variant} file was written: {artifact.error}"), file=sys.stderr)
@@ -88,30 +94,37 @@ def _preparation(source: Path, request: Request) -> ConvertOptions:
     )
     replacement = request["param_replacement_file"]
     shapes = {}
-    if request["overwrite_input_shape"] and (cut or replacement):
+    if request["overwrite_input_shape"]:
         model = EditableModel(source)
-        names = [info.name for info in model.inputs] + (list(model.producers) if cut.inputs else [])
+        starts = [respell(written, model.producers) or written for written in cut.inputs]
+        names = list(dict.fromkeys([*(info.name for info in model.inputs), *starts]))
         shapes = named_shapes(request["overwrite_input_shape"], names, "-ois")
     return ConvertOptions(Shapes(shapes), replacement=Path(replacement) if replacement else None, cut=cut)
 
 
-def _options(path: Path, request: Request, scratch: Path) -> tuple[ConvertOptions, Data | None]:
+def _options(
+    path: Path, request: Request, overwritten: Shapes, scratch: Path
+) -> tuple[ConvertOptions, Data | None, list[str]]:
+    """The options, the samples of `-cind`, and a note on each flag that changes nothing."""
     model = EditableModel(path)
-    shapes = requested_shapes(model, request)
+    shapes = requested_shapes(model, request, overwritten)
     model.input_shapes = shapes.inputs
     inputs = channels_last_inputs(model, request)
     outputs = channels_last_outputs(model, request, inputs)
-    samples = None
+    samples, values = None, requested_values(model, request)
     if request["custom_input_op_name_np_data_path"]:
         samples = Data(scratch / "cind.npz")
-        write_samples(samples.path, model, request, inputs)
+        missing = [name for name in write_samples(samples.path, model, request, inputs) if name not in values]
+        if missing and request["output_integer_quantized_tflite"]:
+            raise UsageError(f"-oiqt needs -cind or -vh for each input. None is given for {missing}.")
+        values |= dict.fromkeys(missing, InputValues())
     options = ConvertOptions(
         shapes=replace(shapes, channels_last_inputs=inputs, channels_last_outputs=outputs),
-        inputs=requested_values(model, request),
+        inputs=values,
         gpu=bool(request["optimization_for_gpu_delegate"]),
         validation=Validation(not request["no_validate"], samples=request["eval_num_samples"] or Validation.samples),
     )
-    return options, samples
+    return options, samples, [*batch_notes(model, request, shapes), *layout_notes(model, request)]
 
 
 def _story(result: ModelResult, shapes: Shapes, out: Path | None) -> list[str]:

@@ -2,8 +2,9 @@
 
 import re
 
+from runner.onnx2tf.flags import FLAGS
 from runner.onnx2tf.request import Request
-from runner.sources.model import EditableModel, respell
+from runner.sources.model import EditableModel, nearest, respell
 
 _KEEP_FLAGS = (
     "keep_ncw_or_nchw_or_ncdhw_input_names",
@@ -33,6 +34,17 @@ def channels_last_inputs(model: EditableModel, request: Request) -> list[str]:
         name for name, ops in users.items() if ops & _RECURRENT and ops <= _RECURRENT | {"Cast", "Identity", "Shape"}
     }
     return [name for name in names if name not in kept and 3 <= len(model.shape(name) or ()) <= 5]
+
+
+def layout_notes(model: EditableModel, request: Request) -> list[str]:
+    """onnx2tf passes over a name that is no input, so scripts may hold one. It may as well be a slip."""
+    names = [info.name for info in model.inputs]
+    return [
+        f"{FLAGS[flag].short} changed nothing for {written!r}: the model has no such input. {nearest(written, names)}"
+        for flag in _KEEP_FLAGS
+        for written in request[flag]
+        if respell(written, names) is None
+    ]
 
 
 def channels_last_outputs(model: EditableModel, request: Request, inputs: list[str]) -> list[str]:

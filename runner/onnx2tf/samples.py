@@ -14,16 +14,18 @@ from runner.onnx2tf.shapes import input_named
 from runner.sources.model import Array, EditableModel
 
 
-def write_samples(path: Path, model: EditableModel, request: Request, channels_last: Collection[str]) -> None:
-    """Write a `.npz`, a row at a time."""
+def write_samples(path: Path, model: EditableModel, request: Request, channels_last: Collection[str]) -> list[str]:
+    """Write a `.npz`, a row at a time, and give the inputs that it leaves out."""
     names = [info.name for info in model.inputs]
+    left = list(names)
     with zipfile.ZipFile(path, "w") as archive:
         for group in request["custom_input_op_name_np_data_path"]:
             if len(group) not in (2, 4):
                 raise UsageError(f"-cind takes NAME FILE.npy, or NAME FILE.npy MEAN STD, not {len(group)} items.")
             name = input_named(str(group[0]), names, "-cind")
-            if f"{name}.npy" in archive.namelist():
+            if name not in left:
                 raise UsageError(f"-cind is given twice for {name!r}.")
+            left.remove(name)
             stored = _read(group[1])
             mean, std = group[2:] or (request["quant_norm_mean"], request["quant_norm_std"])
             shape = model.shape(name) or []
@@ -31,15 +33,18 @@ def write_samples(path: Path, model: EditableModel, request: Request, channels_l
             arrays = [stored, _numbers(mean, 0, stored, "mean"), _numbers(std, 1, stored, "std")]
             if name in channels_last:
                 arrays = [np.moveaxis(array, -1, 1 - len(shape)) for array in arrays]
+            # A mean or a std, even of 0 and 1, says that whole numbers such as pixels are meant as floats.
+            is_float = (mean is not None or std is not None) and getattr(model.dtype(name), "kind", "") == "f"
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                _write_normalized(file, *arrays)
+                _write_normalized(file, *arrays, is_float=is_float)
+    return left
 
 
-def _write_normalized(file: Any, values: Array, mean: Array, std: Array) -> None:
+def _write_normalized(file: Any, values: Array, mean: Array, std: Array, *, is_float: bool) -> None:
     if not np.all(std):
         raise UsageError("A std given to -cind holds a zero.")
     is_scaled = bool(np.any(mean)) or not all(np.all(row == 1) for row in np.atleast_1d(std))
-    dtype = np.dtype(np.float32) if is_scaled else values.dtype
+    dtype = np.dtype(np.float32) if is_scaled or (is_float and values.dtype.kind != "f") else values.dtype
     np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": values.shape})
     for row, row_mean, row_std in zip(*map(np.atleast_1d, (values, mean, std)), strict=True):
         file.write(np.asarray((row - row_mean) / row_std if is_scaled else row, dtype).tobytes())

@@ -15,7 +15,7 @@ def named_shapes(items: Sequence[str], names: Sequence[str], flag: str) -> dict[
     shapes = {}
     for item in items:
         written, _, sizes = item.rpartition(":")
-        if not re.fullmatch(r"\s*[1-9]\d*\s*(,\s*[1-9]\d*\s*)*", sizes, re.ASCII):
+        if not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", sizes, re.ASCII):
             raise UsageError(f"{flag} takes NAME:SIZE,SIZE,..., such as images:1,3,224,224, not {item!r}.")
         # With one input, onnx2tf lets the name be left out.
         name = names[0] if not written and len(names) == 1 else input_named(written, names, flag)
@@ -29,27 +29,37 @@ def input_named(written: str, names: Sequence[str], flag: str) -> str:
     return name
 
 
-def requested_shapes(model: EditableModel, request: Request) -> Shapes:
+def requested_shapes(model: EditableModel, request: Request, overwritten: Shapes) -> Shapes:
     """`-ois` fixes sizes, and so does `-b` where they are open; `-sh` only says which to validate at."""
-    names = [info.name for info in model.inputs]
-    fixed = named_shapes(request["overwrite_input_shape"], names, "-ois")
-    hints = named_shapes(request["shape_hints"], names, "-sh")
-    inputs: dict[str, Sequence[int | str]] = dict(fixed)
+    declared = {info.name: declared_shape(info) or [] for info in model.inputs}
+    hints = named_shapes(request["shape_hints"], list(declared), "-sh")
+    # A cut may have removed an input, whose shape has then done its work.
+    inputs = {name: shape for name, shape in overwritten.inputs.items() if name in declared}
+    left = {name: sizes for name, sizes in declared.items() if name not in inputs}
+    # A recurrent state has the batch size, under the same name, on its second axis.
+    batch = {sizes[0] for sizes in left.values() if request["batch_size"] and sizes and isinstance(sizes[0], str)}
     dimensions: dict[str, Dimension] = {}
-    for info in model.inputs:
-        sizes = declared_shape(info) or []
-        if info.name in fixed or not any(isinstance(size, str) for size in sizes):
-            continue
-        if request["batch_size"] and isinstance(sizes[0], str):
-            sizes[0] = int(request["batch_size"])
-            inputs[info.name] = sizes
-        if info.name in hints:
-            if len(hints[info.name]) != len(sizes):
-                raise UsageError(f"-sh gives {info.name!r} {len(hints[info.name])} sizes, but it has {len(sizes)}.")
-            inputs[info.name] = sizes
-            pairs = zip(sizes, hints[info.name], strict=True)
-            dimensions |= {size: Dimension(samples=[hint]) for size, hint in pairs if isinstance(size, str)}
+    for name, written in left.items():
+        sizes = [int(request["batch_size"]) if size in batch else size for size in written]
+        if sizes != written:
+            inputs[name] = sizes
+        if name in hints and any(isinstance(size, str) for size in written):
+            if len(hints[name]) != len(sizes):
+                raise UsageError(f"-sh gives {name!r} {len(hints[name])} sizes, but it has {len(sizes)}.")
+            inputs[name] = sizes
+            for size, hint in zip(sizes, hints[name], strict=True):
+                if isinstance(size, str):
+                    dimensions[size] = Dimension(minimum=None if hint else 0, samples=[hint])
     return Shapes(inputs, dimensions)
+
+
+def batch_notes(model: EditableModel, request: Request, shapes: Shapes) -> list[str]:
+    """Says so if `-b` left no input with that batch size."""
+    size = request["batch_size"]
+    firsts = [first for info in model.inputs for first in shapes.inputs.get(info.name, declared_shape(info) or [])[:1]]
+    if not size or size in firsts:
+        return []
+    return ["-b changed nothing, since it only fixes a first axis that is open. -ois replaces a fixed one."]
 
 
 def requested_values(model: EditableModel, request: Request) -> dict[str, InputValues]:

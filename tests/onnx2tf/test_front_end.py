@@ -91,6 +91,36 @@ def test_a_cut_with_a_shape_for_its_new_input(command, out):
     np.testing.assert_allclose(got["map"], np.tanh(features / 2), atol=1e-5)
 
 
+def test_the_shape_of_an_input_that_is_cut_away_sizes_the_new_one(command, out):
+    command("-inimc", "features", "-ois", SHAPE, "--no-validate")
+    assert input_shape(out) == [2, 5, 6, 4]
+    assert "no such input" in command("-inimc", "features", "-ois", "scaled:2,4,5,6", status=2)
+
+
+def test_the_batch_size_is_fixed_on_every_axis_of_its_name(command, model, out):
+    write_model(model, "(float[2,n] state, float[n,3] x) => (float[2,n] a, float[n,3] b) { a = Neg(state) b = Neg(x) }")
+    assert "changed nothing" not in command("-b", 5, "--no-validate")
+    assert input_shape(out) == [2, 5]
+
+
+@pytest.mark.parametrize(("flag", "shape"), [("-ois", [1, 0]), ("-sh", [1, -1])])
+def test_a_cache_may_start_empty(command, model, out, flag, shape):
+    write_model(model, "(float[1,p] past, float[1,2] x) => (float[1,t] y) { y = Concat<axis=1>(past, x) }")
+    command(flag, "past:1,0")
+    assert input_shape(out) == shape
+
+
+def test_flags_that_change_nothing_say_so(command):
+    output = command("-ois", SHAPE, "-b", 7, "-kat", "imag", "--no-validate")
+    assert "-b changed nothing" in output
+    assert "-kat changed nothing for 'imag': the model has no such input. Nearest: 'image'" in output
+
+
+def test_advice_is_given_in_onnx2tfs_flags(command, model):
+    write_model(model, "(int64[1] at) => (float[1] y) { y = Gather(table, at) }", table=floats(3))
+    assert "--data is -cind" in command("-vh", "at:9", status=1)
+
+
 def test_the_python_call_with_a_replacement_is_quiet(model, out, tmp_path, capsys):
     operation = {"op_name": "wa/scaled_node", "param_target": "inputs", "param_name": "gain", "values": -0.5}
     (tmp_path / "r.json").write_text(json.dumps({"format_version": 1, "operations": [operation]}))
@@ -126,6 +156,19 @@ def test_samples_are_channels_last_and_normalized(command, out, tmp_path):
     assert json.loads((out / "net.v2_accuracy_report.json").read_text())[0]["snr_db"] > 100
     np.save(tmp_path / "x.npy", IMAGE)
     assert "Expected channels-last: [n, any, any, 3]" in command("-cind", "image", tmp_path / "x.npy", status=2)
+
+
+def test_whole_numbers_are_floats_once_a_mean_and_a_std_are_given(command, tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(180, dtype=np.uint8).reshape(2, 5, 6, 3))
+    assert "'image' in the data of -cind is uint8" in command("-cind", "image", tmp_path / "x.npy", status=2)
+    command("-cind", "image", tmp_path / "x.npy", 0, 1)
+
+
+def test_inputs_without_samples_are_generated_but_never_calibrated_on(command, model, tmp_path):
+    write_model(model, "(float[1,3] x, float[1,3] z) => (float[1,3] y) { y = Add(x, z) }")
+    np.save(tmp_path / "x.npy", floats(4, 3))
+    assert "float32.tflite (SNR" in command("-cind", "x", tmp_path / "x.npy")
+    assert "None is given for ['z']" in command("-oiqt", "-cind", "x", tmp_path / "x.npy", 0, 1, status=2)
 
 
 def test_workarounds_are_accepted_and_named(command):
