@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from runner.errors import ModelError, UsageError
-from runner.inspection.formats import runtime_for
-from runner.options import ConvertOptions
+from runner.inspection.formats import runtime_for, whole_model
+from runner.options import ConvertOptions, Dimension, Shapes
 from runner.results.records import TensorInfo
 from runner.validate.data import Samples
 from runner.validate.generate import STYLES, InputGenerator
 from runner.validate.runtimes import Settings
 from runner.validate.runtimes.session import TITLES, RuntimeFailure, Session
 from runner.validate.sizing import guessed_sizes, shaped
-from runner.validate.tensors import Array, info_of, show_sizes
+from runner.validate.tensors import OPEN, Array, Sizes, info_of, show_sizes, show_tensor
 
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 DEFAULT_LOOPS, DEFAULT_SECONDS = 1000, 2.0
@@ -42,10 +42,12 @@ def bench(
     path: Path, options: ConvertOptions, settings: Settings, *, batch: int | None, loops: int | None, warmup: int
 ) -> Timing:
     """Without `loops`, runs for about two seconds. With `settings.profile`, a second session gives the profile."""
+    path = whole_model(path)
     runtime, start = runtime_for(path), time.perf_counter()
     with Session(runtime, path, Settings(settings.threads, settings.signature, settings.optimize)) as session:
         if session.inputs is None:
             raise UsageError(f"{path} does not say what inputs it takes, so it cannot be timed.")
+        check_inputs(session.inputs, options.shapes)
         values, results = first_run(session, shaped(session.inputs, options.shapes, batch), options)
         load_ms = (time.perf_counter() - start) * 1000
         session.call("time", values, warmup, math.inf)
@@ -62,9 +64,36 @@ def bench(
     return timing
 
 
+def check_inputs(inputs: list[TensorInfo], shapes: Shapes) -> None:
+    for info in inputs:
+        if info.dtype != "bool" and not any(word in info.dtype for word in ("int", "float")):
+            raise UsageError(f"Input {show_tensor(info)} does not hold real numbers, so the model cannot be timed.")
+    sizes = (size for info in inputs for size in shapes.inputs.get(info.name, info.shape))
+    names = list(dict.fromkeys(size for size in sizes if isinstance(size, str) and size != OPEN))
+    for name, known in shapes.dimensions.items():
+        if name not in names:
+            others = f"It has {names}." if names else "This file names none. Give whole shapes with --shape."
+            raise UsageError(f"The model has no dimension '{name}'. {others}")
+        if problem := known.problem():
+            raise UsageError(f"Dimension '{name}': {problem}.")
+
+
+def allowed_sizes(inputs: list[TensorInfo], shapes: Shapes) -> Sizes:
+    """The usual guess at each open size, moved to the nearest that its bounds and its step allow."""
+
+    def allowed(size: int | str, guess: int) -> int:
+        known = shapes.dimensions.get(size, Dimension()) if isinstance(size, str) else Dimension()
+        steps = math.ceil(max(guess, known.minimum or 0) / known.multiple_of)
+        return known.multiple_of * (steps if known.maximum is None else min(steps, known.maximum // known.multiple_of))
+
+    guesses = guessed_sizes(inputs)
+    return {info.name: tuple(map(allowed, info.shape, guesses[info.name])) for info in inputs}
+
+
 def first_run(session: Session, inputs: list[TensorInfo], options: ConvertOptions) -> tuple[list[Array], list[Array]]:
     """The user's first sample, or the first generated one that the model accepts, and its outputs."""
-    generator, sizes = InputGenerator(inputs, options.inputs, seed=options.validation.seed), guessed_sizes(inputs)
+    generator = InputGenerator(inputs, options.inputs, seed=options.validation.seed)
+    sizes = allowed_sizes(inputs, options.shapes)
     if data := options.validation.data:
         feeds = iter([next(iter(Samples(data, generator, sizes))).feed])
     else:

@@ -8,6 +8,11 @@ from runner.formats import SAVED_MODEL_FILE
 FOLDER_MARKS = {SAVED_MODEL_FILE: "saved_model", "model.py": "pytorch"}
 
 
+def whole_model(path: Path) -> Path:
+    """A folder's model may be named by its main file."""
+    return path.parent if path.name in FOLDER_MARKS and path.is_file() else path
+
+
 def runtime_for(path: Path) -> str:
     if not path.exists():
         raise UsageError(f"{path} does not exist.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.errors import ModelError, SourceError, UsageError
 from runner.inspection.device_rules import Rules, gpu_rules, micro_rules, refusals
-from runner.inspection.formats import runtime_for
+from runner.inspection.formats import runtime_for, whole_model
 from runner.inspection.tflite import TfliteFile, read_tflite
 from runner.options import Shapes
 from runner.results.records import TensorInfo
@@ -51,9 +51,12 @@ class Report:
 
 
 def inspect(path: Path, shapes: Shapes) -> Report:
+    path = whole_model(path)
     runtime = runtime_for(path)
     if runtime not in ("onnx", "litert"):
         raise UsageError(f"{path} is a folder. Expected an ONNX or .tflite file.")
+    if runtime == "litert" and (shapes.inputs or shapes.dimensions):
+        raise UsageError(f"{path} is already converted, so its shapes cannot be set. Give them for its ONNX source.")
     start_worker("litert")
     return inspect_onnx(path, shapes) if runtime == "onnx" else inspect_tflite(path)
 

@@ -69,6 +69,46 @@ def test_bench_takes_the_users_inputs_and_refuses_a_batch_that_is_fixed(runner):
     assert "batch size is fixed" in runner("bench ranked.onnx --batch 8", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("flags", "shape"),
+    [
+        ("", [1, 64]),
+        ("--maximum length=30 --multiple-of length=7", [1, 28]),
+        ("--minimum length=100 --multiple-of n=4", [4, 100]),
+        ("--shape x=2,width --dimension width=9", [2, 9]),
+    ],
+)
+def test_bench_keeps_to_what_is_said_of_a_size(runner, flags, shape):
+    save("open.onnx", "m (float[n, length] x) => (float[n, length] y) { y = Neg(x) }")
+    assert as_json(runner, f"bench open.onnx --loops 1 {flags}")["inputs"][0]["shape"] == shape
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("bench net.onnx --dimension batch=2", "no dimension 'batch'. It has ['n']"),
+        ("bench net.onnx --minimum n=4 --maximum n=2", "no size meets"),
+        ("bench net_float32.tflite --dimension n=2", "Give whole shapes with --shape"),
+        ("inspect net_float32.tflite --dimension n=2", "already converted"),
+    ],
+)
+def test_sizes_that_cannot_be_used_are_refused(runner, line, message):
+    runner("convert net.onnx --no-validate")
+    assert message in runner(line, status=2).stderr
+
+
+def test_bench_refuses_text_inputs(runner):
+    save("text.onnx", "m (string[2] x) => (string[2] y) { y = Identity(x) }")
+    assert "does not hold real numbers" in runner("bench text.onnx", status=2).stderr
+
+
+@pytest.mark.parametrize("file", ["saved_model.pb", "model.py"])
+def test_a_folders_main_file_stands_for_the_folder(runner, tmp_path, file):
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net" / file).touch()
+    assert "net is a folder" in runner(f"inspect net/{file}", status=2).stderr
+
+
 @pytest.mark.system
 @pytest.mark.parametrize("target", ["pytorch", "saved_model"])
 def test_bench_profiles_the_other_targets(runner, target):
