@@ -1,6 +1,7 @@
 """Reading and writing `results.json`. Every version that was ever written must keep opening."""
 
 import json
+import os
 import platform
 from collections import Counter
 from collections.abc import Iterable
@@ -39,8 +40,9 @@ def to_json(record: Results | ModelResult) -> bytes:
     return json.dumps(finite, indent=1, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
-def read_results(path: Path) -> Results:
+def read_results(path: str | os.PathLike[str]) -> Results:
     """Read a results file, or the one in a folder. Its names and paths cannot point outside that folder."""
+    path = Path(path)
     if path.is_dir():
         path /= RESULTS_FILE
     try:

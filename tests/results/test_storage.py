@@ -71,6 +71,10 @@ def test_damage_is_named(tmp_path, old, new, message):
         read_results(tmp_path)
 
 
+def test_the_path_may_be_text():
+    assert read_results(str(VERSION_1)) == read_results(VERSION_1)
+
+
 def test_missing_file_is_named(tmp_path):
     with pytest.raises(UsageError, match="No such file"):
         read_results(tmp_path)
