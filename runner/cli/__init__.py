@@ -2,6 +2,8 @@
 
 import errno
 import importlib
+import io
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -72,3 +74,6 @@ def fail(message: str, status: int) -> NoReturn:
 @click.version_option(package_name="onnx-zoo-runner", message="%(package)s %(version)s")
 def main() -> None:
     """Convert ONNX models for phones and edge devices, and check each result against onnxruntime."""
+    # A pipe on Windows has a narrow encoding, and names can be in any script.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,7 +2,9 @@ import json
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from runner.cli import main
 from tests.validate.models import save
 
 MULTIPLY_ADDS = 16 * 16 * 8 * 27 + 8 * 8 * 8 * 8 + 8 * 10
@@ -95,6 +97,14 @@ def test_bench_keeps_to_what_is_said_of_a_size(runner, flags, shape):
 def test_sizes_that_cannot_be_used_are_refused(runner, line, message):
     runner("convert net.onnx --no-validate")
     assert message in runner(line, status=2).stderr
+
+
+@pytest.mark.parametrize("line", ["inspect 模型.onnx", "convert 模型.onnx", "onnx2tf -i 模型.onnx -o 模型"])
+def test_names_are_escaped_where_the_output_cannot_encode_them(runner, tmp_path, line):
+    (tmp_path / "net.onnx").rename("模型.onnx")
+    result = CliRunner(charset="cp1252").invoke(main, line, catch_exceptions=False)
+    assert result.exit_code == 0
+    assert r"\u6a21\u578b" in result.stdout
 
 
 def test_bench_refuses_text_inputs(runner):
