@@ -52,7 +52,7 @@ class Artifact:
             value = np.asarray(value.transpose(self._shapes.input_order(info.name, value.ndim)), order="C")
             if info.scale and is_float(value):
                 limits = np.iinfo(info.dtype)
-                steps = np.rint(value / info.scale) + (info.zero_point or 0)
+                steps = np.rint(value.astype(np.float64) / info.scale) + (info.zero_point or 0)
                 value = np.asarray(np.clip(steps, limits.min, limits.max), info.dtype)
             values.append(value)
         return values

@@ -20,7 +20,7 @@ def decibels(error: float) -> float:
 
 
 def _ordinary(x: Array, centred: bool) -> Array:
-    x = np.where(np.abs(x) < MASKING, x, 0).astype(np.float32, copy=False)
+    x = np.where(np.abs(x) < np.float32(MASKING), x, 0).astype(np.float32, copy=False)
     return x - x.mean(-1, keepdims=True) if centred else x
 
 

@@ -57,7 +57,9 @@ class Quantizer:
     def _seconds(self, outcomes: list[Outcome]) -> list[float]:
         """Taken in turns, so that a busy moment slows all alike."""
         models = [Running(outcome.model) for outcome in outcomes]
+        study = self._study
+        feed = [x.astype(spec.dtype) for x, spec in zip(study.search_feeds[0], study.program.inputs, strict=True)]
         for model in models:
-            model(self._study.search_feeds[0])
+            model(feed)
         rounds = [[min(model.seconds(), model.seconds()) for model in models] for _ in range(_TIMED_RUNS)]
         return list(map(min, zip(*rounds, strict=True)))

@@ -20,6 +20,7 @@ from runner.compiler.quantize.equalization import equalized
 from runner.compiler.quantize.errors import Yardstick
 from runner.compiler.quantize.network import Network, is_move, is_scores, variables
 from runner.compiler.quantize.plan import selected
+from runner.compiler.quantize.precision import for_quantizing
 from runner.compiler.quantize.rewriting import Parameters
 from runner.compiler.quantize.running import Feed, Running, exposing
 from runner.options import Quantization
@@ -43,7 +44,12 @@ class Samples(Protocol):
 class Study:
     def __init__(self, program: Program, settings: Quantization, samples: Samples | None, track: Track) -> None:
         self.program, self.settings, self.samples, self.track = program, settings, samples or (), track
-        self.plain = Network(laid_out(program.with_interface(program.graph)))
+        graph = for_quantizing(
+            program.with_interface(program.graph),
+            inputs=settings.input_type != "float32",
+            outputs=settings.output_type != "float32",
+        )
+        self.plain = Network(laid_out(graph))
         nodes = program.source.model.graph.node
         known = [(node.op_type, name_of(node)) for node in nodes]
         self.selected = functools.cache(lambda network: selected(network, settings, known))
@@ -58,7 +64,10 @@ class Study:
         for number, sample in enumerate(self.samples):
             if number in numbers:
                 arrays = ((spec.name, sample[spec.name]) for spec in self.program.inputs)
-                yield [np.asarray(x.transpose(order_of(name, x.ndim)), order="C") for name, x in arrays]
+                yield [
+                    np.asarray(x.transpose(order_of(name, x.ndim)), value.dtype, order="C")
+                    for (name, x), value in zip(arrays, self.plain.graph.inputs, strict=True)
+                ]
 
     def _observe(self, what: str, network: Network, values: Iterable[Value], layers: Sequence[Node] = ()) -> Statistics:
         feeds = self.track(self._feeds(self._fitted), what, len(self._fitted))

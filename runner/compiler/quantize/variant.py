@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,12 +12,14 @@ from runner.compiler.backends.litert import add_signature, legalized
 from runner.compiler.backends.litert.integer import census, ends, fuse_integer_kernels
 from runner.compiler.backends.litert.integer.storage import BLOCK
 from runner.compiler.backends.litert.model import Model
-from runner.compiler.ir import FLOAT, Array, Graph, Node, ops
-from runner.compiler.program import MAIN_SIGNATURE
+from runner.compiler.ir import FLOAT, Array, DType, Graph, Node, Value, ops
+from runner.compiler.program import MAIN_SIGNATURE, TensorSpec
 from runner.compiler.quantize import placement
+from runner.compiler.quantize.byte_inputs import requantize_bytes
 from runner.compiler.quantize.errors import Yardstick, decibels
 from runner.compiler.quantize.network import joined_parts, multiply_adds, variables
 from runner.compiler.quantize.plan import LADDERS, SPLIT_CHANNELS, Mode, Unit, grouped, merged
+from runner.compiler.quantize.precision import with_end_types
 from runner.compiler.quantize.rewriting import Rewriting
 from runner.compiler.quantize.running import Running, exposing
 from runner.compiler.quantize.search import Choice, Search, Verdict
@@ -93,6 +95,7 @@ class Variant:
         if not self.study.samples:
             return Outcome(self.name, self._model({unit: unit.modes[0] for unit in units}))
         if self.strict:
+            self._refuse_other_float_ends()
             self._model({unit: unit.modes[0] for unit in units})  # Says what is in the way before any time is spent.
         units = merged(units, max(_SEARCH_WORK // self._work(samples=2), 12))
         self._alone_samples = int(np.clip(_SEARCH_WORK // (self._multiply_adds * len(units) + 1), 2, 16))
@@ -196,13 +199,19 @@ class Variant:
 
     def _model(self, choice: Choice) -> Model:
         rewriting, program, model = self._rewriting(choice), self.study.program, Model()
-        graph = rewriting.apply(self.network.graph)
+        graph = with_end_types(
+            rewriting.apply(self.network.graph),
+            _end_types(program.inputs, self.network.graph.inputs, self.input_type),
+            _end_types(program.outputs, self.network.graph.outputs, self.output_type),
+        )
         halve = not {Mode.HALF, Mode.SPLIT}.isdisjoint(choice.values())
         for key, signature in _signatures(graph, self.study):
             add_signature(model, key, legalized(signature), program, halve)
         for subgraph in model.subgraphs:
             fuse_integer_kernels(subgraph, everything=self.strict)
         if self.strict:
+            for index in model.signatures.values():
+                requantize_bytes(model.subgraphs[index])
             _refuse_floats(model)
         if self.output_type != "float32":
             self._refuse_shared_scales(rewriting)
@@ -218,6 +227,16 @@ class Variant:
                         )
         return model
 
+    def _refuse_other_float_ends(self) -> None:
+        program = self.study.program
+        for specs, kind in ((program.inputs, self.input_type), (program.outputs, self.output_type)):
+            for spec in specs if kind == "float32" else ():
+                if "float" in spec.dtype.name and spec.dtype != FLOAT:
+                    raise UnsupportedError(
+                        f"Strict mode cannot hold, since '{spec.name}' is {spec.dtype.name}, which only a float "
+                        f"kernel can convert. Set --input-type and --output-type to {END_TYPES[self.name][0]}."
+                    )
+
     def _refuse_shared_scales(self, rewriting: Rewriting) -> None:
         for spec, y in zip(self.study.program.outputs, self.network.graph.outputs, strict=True):
             for part in joined_parts(y) if y in self.ends else ():
@@ -228,6 +247,11 @@ class Variant:
                         f"would erase that from {part.node and part.node.origin}. Keep the outputs in float32, or cut "
                         "the model before the join with --cut-output."
                     )
+
+
+def _end_types(specs: Sequence[TensorSpec], values: Sequence[Value], kind: str) -> list[DType]:
+    """Ends that stay floats have the source's own type."""
+    return [x.dtype for x in specs] if kind == "float32" else [x.dtype for x in values]
 
 
 def _exaggerated(got: Array, want: Array, margin: float) -> Array:
