@@ -78,6 +78,14 @@ class Shapes:
     channels_last_outputs: Sequence[str] = ()
     """Outputs that the artifact gives with axis 1 moved last."""
 
+    def problem(self) -> str | None:
+        """Why a signature cannot have its sizes, whatever the model."""
+        for signature, sizes in self.signatures.items():
+            for name, size in sizes.items():
+                if reason := self.dimensions.get(name, Dimension()).refusal(size):
+                    return f"signature {signature!r}, dimension {name!r}: {reason}"
+        return None
+
     def input_order(self, name: str, rank: int) -> tuple[int, ...]:
         """The ONNX input's axes, in the order that the artifact has them."""
         return channels_last_order(rank) if name in self.channels_last_inputs else tuple(range(rank))

@@ -74,7 +74,7 @@ def _has_origin(source: object) -> bool:
 
 
 def _merge(defaults: PlacedDict | None, entry: PlacedDict) -> PlacedDict:
-    """Mappings merge key by key; anything else replaces the default."""
+    """Mappings merge key by key; null removes the default, and anything else replaces it."""
     merged = PlacedDict(entry.place)
     for layer in filter(None, (defaults, entry)):
         for key, value in layer.items():
@@ -83,7 +83,10 @@ def _merge(defaults: PlacedDict | None, entry: PlacedDict) -> PlacedDict:
             starts_afresh = key == "source" and _has_origin(below) and _has_origin(value)
             if isinstance(below, PlacedDict) and isinstance(value, PlacedDict) and not starts_afresh:
                 value = _merge(below, value)
-            merged.put(key, value, layer.places[key])
+            if value is None and key in merged:
+                del merged[key]
+            else:
+                merged.put(key, value, layer.places[key])
     return merged
 
 

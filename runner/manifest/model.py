@@ -23,6 +23,7 @@ from runner.manifest.values import (
     Several,
     Shape,
     Tensor,
+    TensorNames,
     Text,
     short_form,
 )
@@ -188,9 +189,9 @@ def _not_fetched(source: Source) -> Path:
 class Cut(Section):
     """Tensors at which the model is cut before it is converted."""
 
-    inputs: tuple[Text, ...] = ()
+    inputs: TensorNames = ()
     """Tensors that become inputs."""
-    outputs: tuple[Text, ...] = ()
+    outputs: TensorNames = ()
     """Tensors that become the outputs."""
 
 
@@ -205,6 +206,13 @@ class Replacement(Section):
     """Entries written for onnx2tf."""
     format_version: int = 1
     """onnx2tf's files have this key."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_comments(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not str(key).startswith("_")}
 
     @model_validator(mode="after")
     def _is_in_one_place(self) -> Self:
@@ -289,10 +297,9 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _signatures_fit(self) -> Self:
-        for signature, sizes in self.signatures.items():
-            for name, size in sizes.items():
-                if name in self.dimensions and (reason := self.dimensions[name].options().refusal(size)):
-                    raise ValueError(f"signature {signature!r}, dimension {name!r}: {reason}")
+        dimensions = {name: entry.options() for name, entry in self.dimensions.items()}
+        if problem := options.Shapes(dimensions=dimensions, signatures=self.signatures).problem():
+            raise ValueError(problem)
         return self
 
     def options(self, locate: Locate = _not_fetched) -> options.ConvertOptions:

@@ -66,6 +66,10 @@ def _listed(value: object) -> object:
     return [part.strip() for part in re.split(r"(?<!\d),|,(?!\d)", value)] if isinstance(value, str) else value
 
 
+def _in_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _name(name: str) -> str:
     name = unicodedata.normalize("NFC", name)
     if not name.isprintable() or len(name.encode()) > 128 or re.search(r'^[.-]|\.$|[/\\:*?"<>|]', name):
@@ -173,3 +177,5 @@ Seconds = Annotated[float, BeforeValidator(_seconds), _json_types("number", "str
 Bytes = Annotated[int, BeforeValidator(_bytes), _json_types("integer", "string")]
 Several = Annotated[tuple[T, ...], BeforeValidator(_listed), _OrOneItem()]
 """A list, which may also be written as one value or with commas and no brackets."""
+TensorNames = Annotated[tuple[Text, ...], BeforeValidator(_in_list), _OrOneItem()]
+"""A list, or one name, which may hold commas."""

@@ -221,3 +221,25 @@ def test_refusals_name_the_line_and_the_cause(refusal, second_line, message):
 )
 def test_incoherent_manifests(refusal, content, message):
     assert message in refusal(content)
+
+
+def test_null_removes_a_default_that_has_a_name_of_its_own(load):
+    (model,) = load("""
+        defaults:
+          source: https://example.org/a.onnx
+          outputs: {y: {channels_last: true}}
+          signatures: {one: {batch: 1, length: 8}, two: {batch: 2}}
+          validation: {require: {int8: {snr: 20}, float32: {snr: 60, cosine: 0.9}}}
+        models:
+          - outputs: {y: null}
+            signatures: {one: {length: null}, two: null}
+            validation: {require: {int8: null, float32: {snr: null}}}
+    """)
+    assert (model.outputs, model.signatures) == ({}, {"one": {"batch": 1}})
+    assert model.validation.require == {"float32": {"cosine": 0.9}}
+
+
+def test_a_cut_takes_one_name_and_an_inline_replacement_takes_comments(load):
+    (model,) = load("{source: 'https://example.org/a.onnx', cut: {outputs: 'a, b'}, replacement: {_why: none}}")
+    assert model.options().cut.outputs == ("a, b",)
+    assert model.options().replacement == {"edits": [], "operations": []}
