@@ -39,4 +39,4 @@ class Job:
         """A stream of the user's samples, as the ONNX model takes them."""
         from runner.validate.data import Samples
 
-        return Samples(data, self.source.generator(self.options), self.source.sizes[0])
+        return Samples(data, self.source.generator(self.options), self.source.sizes[0], self.options.shapes)

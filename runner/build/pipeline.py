@@ -48,6 +48,8 @@ def convert(
     start = time.perf_counter()
     path, folder, options = existing_file(main_file(Path(source))), Path(out), options or ConvertOptions()
     result = ModelResult(name or default_name(path), "failed", source=SourceInfo(path.name, bytes=path.stat().st_size))
+    if problem := options.shapes.problem():
+        raise UsageError(f"In {problem}.")
     plan = plan_artifacts(result.name, folder, options)
     with contextlib.ExitStack() as cleanup:
         validator = cleanup.enter_context(start_validator(options, plan)) if options.validation.enabled else None

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from runner.compiler.backends.litert.file import write_model
 from runner.compiler.quantize import Quantizer, Requirement
 from runner.compiler.quantize.study import Tensors
 from runner.errors import ModelError, UsageError
-from runner.options import Metric
+from runner.options import Data, Metric
 from runner.results.records import ArtifactResult
 from runner.validate.bars import bar_for, meets, shortfall
 from runner.validate.check import OUTPUT_METRICS
@@ -34,12 +34,14 @@ class Part:
 
     samples: Samples
     numbers: frozenset[int]
+    has_incidental_labels: bool = False
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __iter__(self) -> Iterator[Sample]:
-        return (sample for number, sample in enumerate(self.samples) if number in self.numbers)
+        chosen = (sample for number, sample in enumerate(self.samples) if number in self.numbers)
+        return (replace(sample, is_label_incidental=self.has_incidental_labels) for sample in chosen)
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,18 @@ class Variants:
         feeds = None
         if data := settings.calibration:
             samples = job.samples(data)
-            everything, kept = frozenset(range(len(samples))), frozenset[int]()
-            if validation.enabled and (not validation.data or _overlap(validation.data.path, data.path)):
+            seen = frozenset(range(len(samples)))
+            if validation.enabled and not validation.data:
                 kept = _held_out(len(samples), data.path)
-                self.held_out = Part(samples, kept)
-            feeds = Feeds(Part(samples, everything - kept))
+                seen, self.held_out = seen - kept, Part(samples, kept, has_incidental_labels=not data.labels)
+            elif validation.enabled and validation.data and _overlap(validation.data.path, data.path):
+                seen -= _held_out(len(samples), data.path)
+                self.held_out = _unseen(job, validation.data, seen)
+            feeds = Feeds(Part(samples, seen))
             _check_values(samples, data.path)
+            # On the command line, the same image settings serve validation's data.
+            if not (samples.are_images or (validation.data and job.samples(validation.data).are_images)):
+                _refuse_image_settings(data)
         self._quantizer = Quantizer(job.program, settings, feeds, _progress)
 
     def write(self, path: Path, result: ArtifactResult) -> None:
@@ -116,12 +124,27 @@ def _overlap(first: Path, second: Path) -> bool:
     return first == second
 
 
+def _unseen(job: Job, data: Data, seen: frozenset[int]) -> Part:
+    """What the quantizer leaves of data that serves both, with validation's own labels and limit."""
+    samples = job.samples(replace(data, limit=data.limit and data.limit + len(seen)))
+    return Part(samples, frozenset([number for number in range(len(samples)) if number not in seen][: data.limit]))
+
+
 def _held_out(count: int, path: Path) -> frozenset[int]:
     if count < 2:
         raise UsageError(
             f"{path} holds one sample, which leaves none to validate on. Give more, or validation data of its own."
         )
     return frozenset(range(min(HELD_OUT, count) - 1, count, HELD_OUT))
+
+
+def _refuse_image_settings(data: Data) -> None:
+    """Ranges from values that were meant to be normalised would clip real inputs, and validation could not tell."""
+    if any(data.mean) or set(data.std) != {1} or data.channel_order != "rgb":
+        raise UsageError(
+            f"{data.path} holds arrays, but the mean, std and channel order apply only to images. "
+            "Save the values as the ONNX model takes them, and leave those settings out."
+        )
 
 
 def _check_values(samples: Samples, path: Path) -> None:

@@ -20,13 +20,18 @@ from runner.validate.reference import ADVICE, Case, Reference
 from runner.validate.runtimes import Settings
 from runner.validate.runtimes.session import RuntimeFailure, Session
 from runner.validate.tasks import Scores
-from runner.validate.tensors import Tensors, concrete, is_float, show_shape, show_sizes, with_sizes
+from runner.validate.tensors import Sizes, Tensors, concrete, is_float, show_shape, show_sizes, sizes_of, with_sizes
 
 OUTPUT_METRICS = {"max_relative_error": "relative", "max_absolute_error": "absolute", "cosine": "cosine", "snr": "snr"}
 """The metrics that every output must meet on every sample, and their fields in a `Difference`."""
 EXAMPLE_ELEMENTS = 16
 SIGNATURE_BAR: Bar = {"cosine": 0.9}
 """For a variant whose own bar is wholly in the task's terms."""
+REFITTED_SAMPLES = 8
+WHOLE_NUMBER_ADVICE = (
+    " If these are classes or indices, of which a few may change, set a bar in the task's terms, such as "
+    "--require {}:top1_agreement=0.98."
+)
 CLOSE_SNR, CLOSE_OVERLAP = 20.0, 0.9
 """A sample whose mismatch is put down to rounding counts as evidence only if it is still this close."""
 
@@ -57,6 +62,8 @@ def check_artifact(path: Path, runtime: str, reference: Reference, bar: Bar, res
         finally:
             check.report(result)
         check.conclude()
+        if result.variant == "float32" and reference.samples and not reference.options.validation.data:
+            result.samples += check_open_sizes(check)
         example = artifact.encode(check.first_feed)
         result.latency_ms = session.latency_ms(example)
         reference.measure_latency(check.first_feed)
@@ -71,8 +78,24 @@ def check_artifact(path: Path, runtime: str, reference: Reference, bar: Bar, res
     return check.notes()
 
 
+def check_open_sizes(done: "Check") -> int:
+    """Calibration data often has one size, and must not make the check narrower than it is without any."""
+    reference = done.reference
+    check = Check(reference, done.artifact, without_task_metrics(done.bar), Scores(None, {}))
+    for sizes in reference.source.sizes:
+        if sizes not in done.sizes:
+            check.run(reference.refitted_cases(sizes, 1))
+    return check.samples
+
+
+def without_task_metrics(bar: Bar) -> Bar:
+    """Metrics in the task's terms need all of the user's samples, and the main check has had those."""
+    on_outputs: Bar = {metric: limit for metric, limit in bar.items() if metric in OUTPUT_METRICS}
+    return on_outputs or SIGNATURE_BAR
+
+
 def check_signature(path: Path, signature: str, reference: Reference, bar: Bar, variant: str) -> int:
-    """Check a fixed-size signature on the samples of its size, or on generated ones. Returns how many there were."""
+    """Check a fixed-size signature on samples of its size, real ones if there are any. Returns how many."""
     source, shapes = reference.source, reference.options.shapes
     try:
         with load("litert", path, Settings(signature=signature)) as session:
@@ -80,10 +103,11 @@ def check_signature(path: Path, signature: str, reference: Reference, bar: Bar, 
             artifact = Artifact(session, inputs, source.outputs, shapes)
             sizes = {info.name: concrete(info.shape, source.sizes[0][info.name]) for info in inputs}
             real = reference.cases(sizes) if reference.samples else ()
-            # Metrics in the task's terms need all of the user's samples, and the main signature has had those.
-            on_outputs: Bar = {metric: limit for metric, limit in bar.items() if metric in OUTPUT_METRICS}
-            check = Check(reference, artifact, on_outputs or SIGNATURE_BAR, Scores(None, {}), variant)
+            check = Check(reference, artifact, without_task_metrics(bar), Scores(None, {}), variant)
             check.run(real)
+            if not check.samples and variant != "float32":
+                # Generated values would lie outside the ranges that were calibrated.
+                check.run(reference.refitted_cases(sizes, REFITTED_SAMPLES))
             if not check.samples:
                 check.run(reference.generated_at([sizes], USUAL_STYLES))
             check.conclude()
@@ -110,6 +134,7 @@ class Check:
     variant: str = "float32"
     samples: int = 0
     first_feed: Tensors = field(default_factory=dict)
+    sizes: list[Sizes] = field(default_factory=list)
     random_outputs: set[str] = field(default_factory=set)
     _evidence: Evidence = field(default_factory=Evidence)
     _differences: defaultdict[str, list[Difference]] = field(default_factory=lambda: defaultdict(list))
@@ -126,6 +151,8 @@ class Check:
         got = self._outputs(case)
         self.samples += 1
         self.first_feed = self.first_feed or case.sample.feed
+        if (sizes := sizes_of(case.sample.feed)) not in self.sizes:
+            self.sizes.append(sizes)
         if case.random - self.random_outputs:
             self._compare_distributions(case)
         differences = {
@@ -231,7 +258,8 @@ class Check:
                 if math.isinf(found.absolute):
                     return f"Output '{name}' and the source's differ in where they are NaN or infinite."
                 if not is_float(want):
-                    return f"Output '{name}' differs in {(value != want).sum()} of {want.size} values."
+                    advice = WHOLE_NUMBER_ADVICE.format(self.variant) if self.variant != "float32" else ""
+                    return f"Output '{name}' differs in {(value != want).sum()} of {want.size} values.{advice}"
                 return f"Output '{name}' is wrong: {shortfall(metric, figure, limit)}."
         return None
 

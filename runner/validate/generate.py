@@ -11,7 +11,7 @@ from runner.errors import UsageError
 from runner.options import InputValues
 from runner.results.records import TensorInfo
 from runner.validate.signals import draw_picture, draw_sound
-from runner.validate.tensors import OPEN, Array, Sizes, Tensors, concrete, show_shape, with_sizes
+from runner.validate.tensors import OPEN, Array, Sizes, Tensors, concrete, show_shape, sizes_of, with_sizes
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class InputGenerator:
             if isinstance(name, str) and name != OPEN
         }
         sizes = {info.name: concrete(with_sizes(info, known).shape, fallback[info.name]) for info in self.inputs}
-        draw = Draw(self, sizes | {name: value.shape for name, value in feed.items()}, number, STYLES[0])
+        draw = Draw(self, sizes | sizes_of(feed), number, STYLES[0])
         return {info.name: feed[info.name] if info.name in feed else draw.values(info) for info in self.inputs}
 
 

@@ -16,13 +16,14 @@ from runner.errors import ModelError, SourceError
 from runner.options import ConvertOptions
 from runner.results.records import TensorInfo
 from runner.validate.data import Sample
+from runner.validate.data.refitting import refitted
 from runner.validate.difference import peak
 from runner.validate.evidence import FAINT, Evidence, has_nan
 from runner.validate.generate import STYLES, USUAL_STYLES, InputGenerator, Style
 from runner.validate.randomness import Controls, variety, varying_outputs, zeroed, zeroings
 from runner.validate.runtimes import Settings
 from runner.validate.runtimes.session import RuntimeFailure, Session
-from runner.validate.tensors import Sizes, Tensors, describe, show_shape
+from runner.validate.tensors import Sizes, Tensors, describe, show_shape, sizes_of
 
 if TYPE_CHECKING:
     from runner.compiler import Program
@@ -140,11 +141,20 @@ class Reference:
             yield from self._generated
             return
         for sample in self.samples:
-            if sizes in (None, {name: value.shape for name, value in sample.feed.items()}):
+            if sizes in (None, sizes_of(sample.feed)):
                 try:
                     yield self._answer(sample)
                 except RuntimeFailure as failure:
                     raise ModelError(f"The source itself does not run on {sample.name}. {failure}") from None
+
+    def refitted_cases(self, sizes: Sizes, count: int) -> Iterator[Case]:
+        """The user's first samples, brought to these sizes, as far as the source runs on them."""
+        for number, sample in enumerate(itertools.islice(self.samples or (), count)):
+            try:
+                case = self._answer(refitted(sample, sizes, self._generator, number))
+            except RuntimeFailure:
+                continue
+            yield case
 
     def generated_at(self, all_sizes: Sequence[Sizes], count: int) -> list[Case]:
         """At least `count` generated cases, and at least one of each size that the source runs at."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runner.errors import UsageError
-from runner.options import Shapes
+from runner.options import Dimension, Shapes
 from runner.results.records import TensorInfo
 from runner.validate.generate import has_word
-from runner.validate.tensors import Sizes, fits, show_shape, show_tensor
+from runner.validate.tensors import OPEN, Sizes, fits, show_shape, show_tensor
 
 OPEN_SIZE = 64
 """A multiple of the strides of most networks."""
@@ -33,6 +33,20 @@ def shaped(inputs: Sequence[TensorInfo], shapes: Shapes, batch: int | None = Non
             raise UsageError(f"The shape {show_shape(shape)} does not fit input {show_tensor(info)}.")
         result.append(replace(info, shape=shape))
     return with_batch(result, batch) if batch else result
+
+
+def size_fault(inputs: Sequence[TensorInfo], shapes: Shapes, sizes: Sizes) -> str | None:
+    """How these sizes break what the caller said about the dimensions. The artifact relies on that."""
+    written, seen = {size for shape in shapes.inputs.values() for size in shape}, dict[str, int]()
+    for info in inputs:
+        for name, size in zip(info.shape, sizes[info.name], strict=True):
+            if isinstance(name, int) or name == OPEN:
+                continue
+            if reason := shapes.dimensions.get(name, Dimension()).refusal(size):
+                return f"for dimension '{name}', {reason}"
+            if name in written and seen.setdefault(name, size) != size:
+                return f"dimension '{name}' cannot be both {seen[name]} and {size}"
+    return None
 
 
 def with_batch(inputs: list[TensorInfo], batch: int) -> list[TensorInfo]:

@@ -46,6 +46,10 @@ def as_delivered(tensors: Sequence[TensorInfo], order_of: AxisOrder) -> list[Ten
     return [replace(x, shape=[x.shape[axis] for axis in order_of(x.name, len(x.shape))]) for x in tensors]
 
 
+def sizes_of(feed: Tensors) -> Sizes:
+    return {name: value.shape for name, value in feed.items()}
+
+
 def with_sizes(info: TensorInfo, fixed: Mapping[str, int]) -> TensorInfo:
     return replace(info, shape=[fixed.get(size, size) if isinstance(size, str) else size for size in info.shape])
 

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from runner.errors import UsageError
-from runner.options import Data
+from runner.options import Data, Shapes
 from runner.validate.data.arrays import ARRAY_SUFFIXES, ArraySamples
 from runner.validate.data.folders import list_files
 from runner.validate.data.images import IMAGE_SUFFIXES, ImageSamples
 from runner.validate.data.parquet import PARQUET_SUFFIX, unpack
 from runner.validate.data.sample import Sample
 from runner.validate.generate import InputGenerator
-from runner.validate.tensors import Sizes
+from runner.validate.sizing import size_fault
+from runner.validate.tensors import Sizes, show_sizes, sizes_of
 
 __all__ = ["Sample", "Samples"]
 
@@ -26,13 +27,17 @@ _MOST_ROWS_IN_A_SAMPLE = 8
 class Samples:
     """Can be counted, and read many times. Names, shapes and types are checked at once, values as they are read.
 
-    `generator` fills the inputs that the files leave out; `sizes` is a valid size of every input.
+    `generator` fills the inputs that the files leave out; `sizes` is a valid size of every input. Each sample must
+    keep to what `shapes` says about the dimensions.
     """
 
-    def __init__(self, data: Data, generator: InputGenerator, sizes: Sizes) -> None:
+    def __init__(self, data: Data, generator: InputGenerator, sizes: Sizes, shapes: Shapes | None = None) -> None:
+        self._shapes = shapes or Shapes()
         self._generator, self._sizes, self._limit = generator, sizes, data.limit
         if data.limit is not None and data.limit < 1:
             raise UsageError(f"The limit on samples from {data.path} is {data.limit}, and must be at least 1.")
+        if data.input not in (None, *(names := [info.name for info in generator.inputs])):
+            raise UsageError(f"{data.path} is to feed '{data.input}', but the model's inputs are {names}.")
         path = data.path
         if data.path.suffix.lower() == PARQUET_SUFFIX and data.path.is_file():
             self._unpacked = tempfile.TemporaryDirectory()
@@ -47,6 +52,7 @@ class Samples:
         arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
         if images and arrays:
             raise UsageError(f"{data.path} holds both images and arrays, such as {arrays[0].name}. Keep them apart.")
+        self.are_images = bool(images)
         self._reader = ImageSamples(images, data, generator, sizes) if images else ArraySamples(arrays, data, generator)
 
     def __len__(self) -> int:
@@ -55,4 +61,9 @@ class Samples:
     def __iter__(self) -> Iterator[Sample]:
         for number, sample in enumerate(itertools.islice(self._reader, self._limit)):
             feed = self._generator.completed(sample.feed, self._sizes, number)
+            if fault := size_fault(self._generator.inputs, self._shapes, sizes_of(feed)):
+                raise UsageError(
+                    f"The sizes of {sample.name} ({show_sizes(feed)}) are not valid: {fault}. "
+                    "Resize the data, or change what is said about that dimension."
+                )
             yield replace(sample, feed=feed)

@@ -22,3 +22,5 @@ class Sample:
     label: Array | None = None
     """Class numbers, a mask of them, or the wanted output."""
     boxes: list[Boxes] | None = None
+    is_label_incidental: bool = False
+    """The label only came along in a file of calibration data, and may be for another task than the model's."""

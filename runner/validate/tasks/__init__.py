@@ -7,7 +7,7 @@ from runner.validate.bars import Bar
 from runner.validate.data.sample import Sample
 from runner.validate.tasks.classes import Classification, Perplexity, Segmentation
 from runner.validate.tasks.detection import Detection
-from runner.validate.tasks.scorer import DoesNotApply, Scorer
+from runner.validate.tasks.scorer import DoesNotApply, LabelsDoNotFit, Scorer
 from runner.validate.tasks.similarity import AudioQuality, Embeddings, ImageQuality, Matches
 from runner.validate.tensors import Tensors
 
@@ -41,6 +41,10 @@ class Scores:
                 if required := [metric for metric in scorer.metrics if metric in self._bar]:
                     raise UsageError(f"{required[0]} is required, but {reason}.") from None
                 self._scorers.remove(scorer)
+            except LabelsDoNotFit:
+                if self._is_asked_for(type(scorer)) or not sample.is_label_incidental:
+                    raise
+                self._scorers.remove(scorer)
 
     def figures(self) -> dict[str, float]:
         return {name: value for scorer in self._scorers or () for name, value in scorer.figures().items()}
@@ -51,5 +55,7 @@ class Scores:
         return figures[metric]
 
     def _is_wanted(self, kind: type[Scorer], sample: Sample) -> bool:
-        asked = re.search(SCORERS[kind], self._task) or any(metric in self._bar for metric in kind.metrics)
-        return bool(asked) or kind.suits_labels(sample)
+        return self._is_asked_for(kind) or kind.suits_labels(sample)
+
+    def _is_asked_for(self, kind: type[Scorer]) -> bool:
+        return bool(re.search(SCORERS[kind], self._task)) or any(metric in self._bar for metric in kind.metrics)

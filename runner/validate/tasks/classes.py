@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from runner.errors import UsageError
 from runner.validate.data.pictures import IGNORED_CLASS
 from runner.validate.data.sample import Sample
-from runner.validate.tasks.scorer import DoesNotApply, Scorer, class_label_rank, pick
+from runner.validate.tasks.scorer import DoesNotApply, LabelsDoNotFit, Scorer, class_label_rank, pick
 from runner.validate.tensors import Array, Tensors, is_float, show_shape
 
 TIE = 1e-5
@@ -34,8 +33,13 @@ class Classification(Scorer):
         if sample.label is None or not self.suits_labels(sample):
             return
         labels = sample.label.reshape(-1)
-        if len(labels) != len(found) or not 0 <= labels.min() <= labels.max() < found.shape[1]:
-            raise UsageError(
+        if len(labels) != len(found):
+            raise LabelsDoNotFit(
+                f"{sample.name} has labels of shape {show_shape(sample.label.shape)}, but the model's output of shape "
+                f"{show_shape(pair[1].shape)} has {len(found)} rows of scores. Expected a label for each row."
+            )
+        if not 0 <= labels.min() <= labels.max() < found.shape[1]:
+            raise LabelsDoNotFit(
                 f"The label of {sample.name} is {labels[:8].tolist()}, but the model scores {found.shape[1]} classes, "
                 f"numbered from 0, in an output of shape {show_shape(pair[1].shape)}."
             )

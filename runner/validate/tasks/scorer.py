@@ -8,12 +8,17 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from runner.errors import UsageError
 from runner.validate.data.sample import Sample
 from runner.validate.tensors import Array, Tensors, is_float
 
 
 class DoesNotApply(Exception):
     """The model has no output that this metric can be read from."""
+
+
+class LabelsDoNotFit(UsageError):
+    """The labels are not for this model's classes."""
 
 
 class Scorer(ABC):
