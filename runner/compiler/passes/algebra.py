@@ -56,6 +56,12 @@ def multiply_by_reciprocal(site: Site) -> Value | None:
     return x * (1 / divisor)
 
 
+@rules.on(ops.floor_div)
+def whole_by_one(site: Site) -> Value | None:
+    x, divisor = site.inputs
+    return x if not x.is_float and divisor.scalar == 1 and not divisor.rank else None
+
+
 @rules.on(ops.sub)
 def add_negative(site: Site) -> Value | None:
     x, constant = site.inputs

@@ -299,6 +299,19 @@ def test_what_no_trip_changes_stays_outside_the_loop():
     assert ops.exp not in inside
 
 
+def test_a_value_handed_on_through_no_ops_is_not_carried():
+    net = Net()
+    x, n = net.input(floats(2, 3)), net.input(3)
+
+    def body(trip, go, state, source):
+        return [go, net.op("Mul", state, net.op("Exp", source)), net.op("Cast", net.op("Identity", source), to=1)]
+
+    outputs = net.op("Loop", n, True, x, x, outputs=2, body=net.subgraph(body, [*HEAD, ANY, ANY]))
+    (loop,) = [node for node in check_with(net, outputs, n, [3, 0]).graph.nodes if node.prim is ops.loop]
+    assert ops.exp not in {node.prim for node in loop.attrs["body"].nodes}
+    assert sum(y.is_float for y in loop.outputs) == 1
+
+
 def test_a_lookup_that_the_loop_guards_is_not_moved_out():
     net = Net()
     x, n = net.input(floats(3)), net.input(2)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from runner.compiler import compile_model
 from runner.compiler.ir import evaluate, ops
@@ -39,6 +40,24 @@ def test_expanded_indices_gather_whole_rows():
     indices = net.op("Expand", net.input(whole(4, 3, 1, low=-5, high=4)), [4, 3, 6])
     program = net.check(net.op("GatherElements", net.input(X), indices, axis=1))
     assert [node.inputs[1].size for node in program.graph.nodes if node.prim is ops.gather] == [12]
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+@pytest.mark.parametrize("spread", ["Expand", "Tile"])
+def test_expanded_indices_scatter_whole_rows(spread, reduction):
+    net = Net()
+    rows = net.input(np.int64([[[3], [-1]], [[0], [1]], [[2], [0]], [[-2], [4]]]))
+    indices = net.op(spread, rows, [1, 1, 6])
+    y = net.op("ScatterElements", net.input(X), indices, net.input(floats(4, 2, 6)), axis=1, reduction=reduction)
+    assert max(node.output.size for node in net.check(y).graph.nodes if not node.output.is_float) <= 20
+
+
+def test_indices_expanded_along_another_axis_still_name_elements():
+    net = Net()
+    indices = net.op("Expand", net.input(whole(1, 3, 6, low=-5, high=4)), [4, 3, 6])
+    net.check(net.op("GatherElements", net.input(X), net.op("Reshape", indices, [4, 3, 6]), axis=1))
+    turned = net.op("Reshape", net.op("Expand", net.input(whole(24, 1, low=-5, high=4)), [24, 3]), [4, 3, 6])
+    net.check(net.op("GatherElements", net.input(X), turned, axis=1))
 
 
 def test_a_mean_counts_the_original_once():

@@ -37,17 +37,36 @@ def _element_places(shape: Sequence[Dim], indices: Value, axis: int) -> Value:
     return flat_index(coordinates, shape)
 
 
-@lowers("GatherElements")
-def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+def _element_rows(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
+    """`x` as a list of elements or of whole rows, and the places in that list that the indices name."""
     axis = x.axis(axis)
     # Exporters expand indices over trailing axes to pick whole rows; one index for each row is much less work.
-    narrow = node.inputs[0] if (node := indices.made_by(ops.broadcast)) else indices
-    lead = x.rank
-    while lead > axis + 1 and narrow.shape[lead - 1] == 1 and indices.shape[lead - 1] == x.shape[lead - 1]:
-        lead -= 1
-    if lead < x.rank:
-        indices = ops.broadcast(ops.reshape(narrow, narrow.shape[:lead]), indices.shape[:lead])
-    return ops.gather(_as_rows(x, lead), _element_places(x.shape[:lead], indices, axis))
+    narrow, lead = indices, x.rank
+    while indices.rank == x.rank and lead > axis + 1 and indices.shape[lead - 1] == x.shape[lead - 1]:
+        if (row := _without_repeated_last(narrow)) is None:
+            break
+        narrow, lead = row, lead - 1
+    return _as_rows(x, lead), _element_places(x.shape[:lead], narrow, axis)
+
+
+def _without_repeated_last(x: Value) -> Value | None:
+    """`x` without its last axis, if it is known to be the same all along that."""
+    if x.shape[-1] == 1:
+        return ops.squeeze(x, -1)
+    view = x.made_by(ops.reshape)
+    if not (spread := (view.inputs[0] if view else x).made_by(ops.broadcast)):
+        return None
+    (source,), shape = spread.inputs, spread.output.shape
+    last = sizes.axis_after_reshape(x.shape, x.rank - 1, shape)
+    if last is None or source.shape[last] != 1:
+        return None
+    narrow = ops.broadcast(source, ops.replaced(shape, last, 1))
+    return ops.reshape(narrow, x.shape[:-1])
+
+
+@lowers("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return ops.gather(*_element_rows(x, indices, axis))
 
 
 def _as_rows(x: Value, lead: int) -> Value:
@@ -97,8 +116,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 
 @lowers("Scatter", "ScatterElements")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    places = _element_places(x.shape, indices, x.axis(axis))
-    return ops.reshape(_scattered(_as_rows(x, x.rank), places, updates, reduction), x.shape)
+    return ops.reshape(_scattered(*_element_rows(x, indices, axis), updates, reduction), x.shape)
 
 
 @lowers("TensorScatter")

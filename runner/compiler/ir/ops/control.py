@@ -165,11 +165,24 @@ class _Loop(Primitive):
                 types[index] = Type(before.dtype, tuple(shape))
             if len(varying) == settled:
                 break
-        (graph,), captured = _closed([_hoisted(graph, varying)], start)
+        changing = [k for k, x in enumerate(graph.inputs) if graph.outputs[1 + k] is not x]
+        if not changing or len(changing) == len(carried):
+            return self._emit(start, carried, graph, varying)
+
+        # A value that is only handed on is the same in every trip, and so is all that is computed from it alone.
+        def with_unchanged(values: Iterable[Value]) -> list[Value]:
+            return list((dict(enumerate(carried)) | dict(zip(changing, values, strict=True))).values())
+
+        lean = Graph(graph.inputs, graph.nodes, [graph.outputs[0], *(graph.outputs[1 + k] for k in changing)])
+        graph = b.trace(lambda *values: replayed(lean, *with_unchanged(values)), [types[k] for k in changing])
+        return with_unchanged(self._emit(start, [carried[k] for k in changing], graph, varying))
+
+    def _emit(self, start: Value, carried: Sequence[Value], body: Graph, varying: set[Symbol]) -> Sequence[Value]:
+        (graph,), captured = _closed([_hoisted(body, varying)], start)
         final = {symbol: _open_size(symbol.size) for symbol in sorted(varying, key=lambda symbol: symbol.serial)}
         renamed = sizes.Bindings({symbol: fresh.size for symbol, fresh in final.items()})
-        shapes = tuple(renamed.resolve(kind.shape) for kind in types)
-        return b.emit(
+        shapes = tuple(renamed.resolve(x.shape) for x in body.inputs)
+        return start.builder.emit(
             self, (start, *carried, *captured), {"body": graph, "shapes": shapes, "defines": (*final.values(),)}
         )
 
