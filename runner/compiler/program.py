@@ -69,7 +69,13 @@ class Program:
 
     def sample_shapes(self) -> list[dict[str, tuple[int, ...]]]:
         """Input shapes to validate at: the caller's samples, or sizes that meet all that the graph demands."""
-        samples = self.lowered.search.samples() if self.lowered.search else [{}]
+        return self._shapes_at(self.lowered.search.samples() if self.lowered.search else [{}])
+
+    def larger_shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        """For a model that finds nothing in inputs as small as those of `sample_shapes`."""
+        return self._shapes_at(self.lowered.search.larger() if self.lowered.search else [])
+
+    def _shapes_at(self, samples: Sequence[Mapping[str, int]]) -> list[dict[str, tuple[int, ...]]]:
         return [
             {spec.name: tuple(n if isinstance(n, int) else sample[n] for n in spec.shape) for spec in self.inputs}
             for sample in samples

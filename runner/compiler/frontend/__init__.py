@@ -48,7 +48,7 @@ def lower(source: Source, shapes: Shapes, outputs: Sequence[str] | None = None) 
         fixed |= forced
     values = [_as_declared(name, result, declared.get(name, 0)) for name, result in zip(outputs, results, strict=True)]
     graph = b.finish(list(inputs.values.values()), values)
-    search = SizeSearch(graph, b.equalities, inputs) if inputs.symbols else None
+    search = SizeSearch(graph, b, inputs) if inputs.symbols else None
     if search:
         for symbol, hint in list(search.bindings(search.first()).items()):
             symbol.hint = hint  # type: ignore[attr-defined]

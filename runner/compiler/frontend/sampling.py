@@ -12,6 +12,7 @@ _ROUND = [64, 128, 32, 256, 16, 96, 192, 224, 320, 384, 512, 8, 640, 768, 1024, 
 _SEARCHED = 2048
 _ROUNDS = 3
 _FEW_FRAMES = 8
+_LARGER = (4, 8)
 
 
 class SizeSearch(Demands):
@@ -65,7 +66,7 @@ class SizeSearch(Demands):
             return []
         long = {name: self._nearest(name, 1 if name in self.batches else max(_ROUND)) for name in free} | given
         known = self.bindings(long)
-        return [length for length in self.lengths if known.resolve(length) >= _FEW_FRAMES]
+        return [length for length in self.signal_lengths if known.resolve(length) >= _FEW_FRAMES]
 
     def first(self, turn: int = 0) -> Sample:
         given = self._given(turn)
@@ -108,6 +109,13 @@ class SizeSearch(Demands):
             valid = (move for move in moves if all(self._allowed(*item) for item in move.items()))
             sample = next((sample | move for move in valid if self.misses(sample | move) <= best), sample)
         return sample
+
+    def larger(self) -> list[Sample]:
+        """Valid multiples of the first sample, where the caller has named no sizes."""
+        first = self.first()
+        free = [name for name, facts in self.facts.items() if not facts.samples and name not in self.batches]
+        grown = (first | {name: self._nearest(name, first[name] * factor) for name in free} for factor in _LARGER)
+        return [x for x in grown if x != first and not self.misses(x) and not self.has_huge_tensor(x)]
 
     def samples(self) -> list[Sample]:
         turns = max((len(facts.samples) for facts in self.facts.values()), default=0)

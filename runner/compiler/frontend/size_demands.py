@@ -6,34 +6,40 @@ from collections.abc import Iterator, Sequence
 
 from runner.compiler.frontend.index_demands import room_left
 from runner.compiler.frontend.interface import Inputs
-from runner.compiler.ir import Dim, Graph, sizes
+from runner.compiler.ir import Builder, Dim, Graph, ops, sizes
 from runner.compiler.ir.sizes import Bindings, Expr
 
 Sample = dict[str, int]
 """A length for each named dimension."""
 _BULKY_INPUT = 2**22
 _HUGE_TENSOR = 2**26
+_LAYERS = (ops.conv, ops.max_pool, ops.average_pool, ops.linear, ops.matmul)
 
 
 class Demands:
     """Scores lengths by how many of the graph's demands they miss: sizes that must be equal, axes that must exist."""
 
-    def __init__(self, graph: Graph, equalities: Sequence[tuple[Dim, Dim, bool]], inputs: Inputs) -> None:
+    def __init__(self, graph: Graph, b: Builder, inputs: Inputs) -> None:
         self.inputs = inputs
         self.facts = {symbol.name: facts for symbol, facts in inputs.symbols.items()}
+        self._sequences = b.sequences
         self.batches = {symbol.name for symbol, (name, axis) in inputs.places.items() if self._is_batch(name, axis)}
-        self.batches |= self._tied_to_batches(equalities)
+        self.batches |= self._tied_to_batches(b.equalities)
         shapes = {value.shape for node in graph.walk() for value in node.outputs}
         lengths = {size for shape in shapes for size in shape}
         self.volumes = self._of_inputs({*map(sizes.product, shapes), *(x.size for x in graph.inputs)})
-        self.zeros = self._of_inputs({*(a - b for a, b, _ in equalities), *self._named_sums()})
-        self.lengths = self._of_inputs(lengths)
+        self.zeros = self._of_inputs({*(left - right for left, right, _ in b.equalities), *self._named_sums()})
+        results = (node.output for node in graph.walk() if node.prim in _LAYERS)
+        self.signal_lengths = self._of_inputs({size for y in (*results, *graph.outputs) for size in y.shape})
         self.positives = [x for x in self._of_inputs({*lengths, *room_left(graph)}) if sizes.lower_bound(x, 0) < 1]
         self.input_volumes = self._of_inputs({value.size for value in inputs.values.values()})
 
     def _is_batch(self, name: str, axis: int) -> bool:
-        shape = self.inputs.shapes[name]
-        return (axis == 0 and len(shape) > 1) or "batch" in str(shape[axis]).lower()
+        shape, lengths = self.inputs.shapes[name], self.inputs.values[name].shape
+        if any(lengths[axis] == steps for steps, _ in self._sequences):
+            return False
+        usual = 1 if lengths[:2] in self._sequences else 0
+        return (axis == usual and len(shape) > 1) or "batch" in str(shape[axis]).lower()
 
     def _tied_to_batches(self, equalities: Sequence[tuple[Dim, Dim, bool]]) -> set[str]:
         """The batch axes of inputs that have theirs elsewhere than in front, as recurrent states do."""

@@ -28,6 +28,8 @@ class Builder:
         self.origin: Origin | None = None
         self.equalities: list[tuple[Dim, Dim, bool]] = []
         """Sizes that should be equal, each pair with whether the model cannot run otherwise."""
+        self.sequences: set[tuple[Dim, ...]] = set()
+        """The steps and the batch of each recurrent layer."""
         self.revealed: dict[Value, Symbol] = {}
         """The symbols that were made for values, so that one value gives one symbol."""
         self._nodes: list[Node] = []

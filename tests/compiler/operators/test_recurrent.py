@@ -125,3 +125,13 @@ def test_a_states_batch_axis_is_sampled_as_a_batch():
     y = net.op("RNN", net.op("Transpose", x, perm=[1, 0, 2]), floats(1, 4, 2), floats(1, 4, 4), None, None, state)
     first, second = compile_model(net.model(y)).sample_shapes()
     assert (first[x][0], first[state], second[x][0], second[state]) == (1, (1, 1, 4), 2, (1, 2, 4))
+
+
+@pytest.mark.parametrize("kind", GATES)
+@pytest.mark.parametrize("masked", [False, True])
+def test_steps_that_come_first_are_sampled_as_a_sequence(kind, masked):
+    net = Net()
+    x, lengths = net.input(floats(5, 1, 2), ["steps", "n", 2]), net.input(np.int32([5]), ["n"]) if masked else None
+    weights = floats(2, 4 * GATES[kind], 2), floats(2, 4 * GATES[kind], 4)
+    y = net.op(kind, x, *weights, None, lengths, hidden_size=4, direction="bidirectional")
+    assert [sample[x] for sample in compile_model(net.model(y)).sample_shapes()] == [(64, 1, 2), (49, 2, 2)]

@@ -72,6 +72,7 @@ def recurrent(
 ) -> tuple[Value, ...]:
     layer, b = _LAYERS[node.operator], node.builder
     x = ops.transpose(x, (1, 0, 2)) if layout else x
+    b.sequences.add(x.shape[:2])
     halves = [b.full(weights.shape[:2], 0, x.dtype)] * 2 if biases is None else ops.split(biases, 2, 1)
     parameters = [weights, recurrence, *halves]
     ways, width = ops.check_layer(x, parameters, layer.cell.gates, direction)
