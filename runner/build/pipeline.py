@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from runner.build.delivery import deliver, deliver_companions, files_of, set_aside, stale_path, workspace
 from runner.build.job import Job
 from runner.build.targets import Target, find_target
-from runner.compiler import compile_model
+from runner.compiler import Program, compile_model
 from runner.errors import ModelError, UsageError
 from runner.formats import main_file
-from runner.options import ConvertOptions
+from runner.options import ConvertOptions, Dimension
 from runner.results.records import ArtifactResult, ModelResult, SourceInfo, Status, StoredFile
 from runner.sources import default_name, prepare_source
 from runner.validate.tensors import as_delivered, describe
@@ -58,6 +58,7 @@ def convert(
             prepared = cleanup.enter_context(prepare_source(path, options))
             result.notes += prepared.notes
             program = compile_model(prepared.path, options.shapes, for_gpu=options.gpu)
+            result.notes += pinned_sizes(program)
             job = Job(prepared.path, options, program, prepared.original)
             compile_seconds = time.perf_counter() - start
             if validator:
@@ -101,6 +102,17 @@ def plan_artifacts(name: str, out: Path, options: ConvertOptions) -> list[Planne
         Planned(target, variant, out / target.file_name.format(name=name, variant=variant))
         for target in map(find_target, dict.fromkeys(options.targets))
         for variant in dict.fromkeys(target.variants(options))
+    ]
+
+
+def pinned_sizes(program: Program) -> list[str]:
+    """Notes on the sizes that the caller left open, but that the graph allows only one value of."""
+    shapes = program.shapes
+    return [
+        f"Dimension '{name}' was left open, but the model only works with {size}, so it is fixed."
+        for spec in program.inputs
+        for name, size in zip(shapes.inputs.get(spec.name, ()), spec.shape, strict=False)
+        if isinstance(name, str) and isinstance(size, int) and shapes.dimensions.get(name, Dimension()).size is None
     ]
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,8 @@ EXAMPLE_ELEMENTS = 16
 SIGNATURE_BAR: Bar = {"cosine": 0.9}
 """For a variant whose own bar is wholly in the task's terms."""
 REFITTED_SAMPLES = 8
+SATURATED = 1e-4
+"""onnxruntime's sigmoid moves in steps of 6e-8, which is about `TOLERANCE` of this."""
 WHOLE_NUMBER_ADVICE = (
     " If these are classes or indices, of which a few may change, set a bar in the task's terms, such as "
     "--require {}:top1_agreement=0.98."
@@ -110,7 +112,8 @@ def check_signature(path: Path, signature: str, reference: Reference, bar: Bar, 
                 check.run(reference.refitted_cases(sizes, REFITTED_SAMPLES))
             if not check.samples:
                 check.run(reference.generated_at([sizes], USUAL_STYLES))
-            check.conclude()
+            outputs = [with_sizes(info, shapes.signatures[signature]) for info in source.outputs]
+            check.conclude(always_empty={info.name for info in outputs if 0 in info.shape})
     except ModelError as error:
         raise ModelError(f"In signature '{signature}': {error}") from None
     return check.samples
@@ -179,10 +182,10 @@ class Check:
         if not case.random:
             self.scores.add(case.sample, got, case.want)
 
-    def conclude(self) -> None:
+    def conclude(self, always_empty: Collection[str] = ()) -> None:
         """Raise unless the cases proved something about every output, and the task's metrics meet the bar."""
         self._compare_with_own_noise()
-        names = [name for name in self.reference.output_names if name not in self.random_outputs]
+        names = [name for name in self.reference.output_names if name not in {*self.random_outputs, *always_empty}]
         flaws = {name: flaw for name in names if (flaw := self._evidence.flaw(name))}
         if flaws:
             flaws = {name: flaw for name, flaw in flaws.items() if name not in self.reference.fixed_outputs}
@@ -260,6 +263,11 @@ class Check:
                 if not is_float(want):
                     advice = WHOLE_NUMBER_ADVICE.format(self.variant) if self.variant != "float32" else ""
                     return f"Output '{name}' differs in {(value != want).sum()} of {want.size} values.{advice}"
+                if self.reference.samples and (largest := self.reference.floors[name]) < SATURATED:
+                    return (
+                        f"Output '{name}' cannot be judged: {shortfall(metric, figure, limit)}, but the source's never "
+                        f"exceeds {largest:.1g} on these samples. Give samples that it responds to."
+                    )
                 return f"Output '{name}' is wrong: {shortfall(metric, figure, limit)}."
         return None
 

@@ -118,3 +118,25 @@ def test_strict_mode_takes_an_input_of_bytes(tmp_path, dtype):
     result = quantized(model, "int8", "int16x8", settings={"strict": True})
     assert result.status == "passed", result.error
     assert {(one.inputs[0].dtype, one.inputs[0].scale) for one in result.artifacts[1:]} == {(dtype, 1)}
+
+
+def test_samples_that_saturate_an_output_are_blamed_in_place_of_the_artifact(tmp_path):
+    model = save(tmp_path / "net.onnx", "net (float[1, 64] x) => (float[1, 64] y) { y = Sigmoid(x) }")
+    np.savez(tmp_path / "data.npz", x=normal(5, 64) - 15)
+    result = convert(model, tmp_path, ConvertOptions(validation=Validation(data=Data(tmp_path / "data.npz"))))
+    assert result.status == "failed"
+    assert "Give samples that it responds to" in result.error
+
+
+def test_a_signature_may_leave_an_output_empty(tmp_path):
+    model = save(tmp_path / "net.onnx", "net (float[n, 4] x) => (float[n, 4] y) { y = Tanh(x) }")
+    shapes = Shapes(dimensions={"n": Dimension(minimum=0)}, signatures={"none": {"n": 0}})
+    assert convert(model, tmp_path, ConvertOptions(shapes)).status == "passed"
+
+
+def test_an_open_size_that_the_graph_fixes_is_reported(tmp_path):
+    text = "net (float[1, 2, 2] x) => (float[1, 4] y) { y = Reshape(x, flat) }"
+    model, shape = save(tmp_path / "net.onnx", text, flat=[1, 4]), {"x": ("n", 2, 2)}
+    note = "Dimension 'n' was left open, but the model only works with 1, so it is fixed."
+    assert note in convert(model, tmp_path, ConvertOptions(Shapes(shape))).notes
+    assert note not in convert(model, tmp_path, ConvertOptions(Shapes(shape, {"n": Dimension(1)}))).notes
