@@ -1,9 +1,12 @@
 """What a caller can ask of one conversion. Light to import, so that the command starts at once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
+from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, get_args, get_origin
+
+from runner.errors import UsageError
 
 Resize = Literal["crop", "stretch", "letterbox", "none"]
 
@@ -37,6 +40,25 @@ Metric = Literal[
 
 
 @dataclass(frozen=True)
+class _Settings:
+    """Takes one name for a list of them, and refuses a plain value in the place of further settings."""
+
+    def __post_init__(self) -> None:
+        for slot in fields(self):
+            value, origin = getattr(self, slot.name), get_origin(slot.type)
+            if origin is Sequence and isinstance(value, str):
+                object.__setattr__(self, slot.name, (value,))
+            for kind in filter(is_dataclass, (slot.type, *get_args(slot.type))):
+                for item in value.values() if origin is Mapping else () if value is None and origin else [value]:
+                    expect(item, kind, slot.name)
+
+
+def expect(value: object, kind: Any, name: str) -> None:
+    if not isinstance(value, kind):
+        raise UsageError(f"`{name}` takes runner.{kind.__name__}, not {type(value).__name__}.")
+
+
+@dataclass(frozen=True)
 class Dimension:
     """What is known about a named size. `samples` are the sizes that validation tries."""
 
@@ -66,7 +88,7 @@ class Dimension:
 
 
 @dataclass(frozen=True)
-class Shapes:
+class Shapes(_Settings):
     """Input shapes, each size a number or a dimension's name, and facts about those names."""
 
     inputs: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
@@ -77,6 +99,15 @@ class Shapes:
     """Inputs that the artifact takes with axis 1 moved last."""
     channels_last_outputs: Sequence[str] = ()
     """Outputs that the artifact gives with axis 1 moved last."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, shape in self.inputs.items():
+            if isinstance(shape, str) or not all(isinstance(size, str | Integral) for size in shape):
+                raise UsageError(f"The shape of {name!r} must be a list of whole numbers and names, not {shape!r}.")
+        # Sizes often come from NumPy.
+        plain = {name: tuple(n if isinstance(n, str) else int(n) for n in sizes) for name, sizes in self.inputs.items()}
+        object.__setattr__(self, "inputs", plain)
 
     def problem(self) -> str | None:
         """Why a signature cannot have its sizes, whatever the model."""
@@ -139,7 +170,7 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(_Settings):
     """How artifacts are checked against onnxruntime."""
 
     enabled: bool = True
@@ -152,7 +183,7 @@ class Validation:
 
 
 @dataclass(frozen=True)
-class Quantization:
+class Quantization(_Settings):
     """The LiteRT variants to write beside float32, and how."""
 
     variants: Sequence[Quantized] = ()
@@ -195,7 +226,7 @@ class Quantization:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Cut(_Settings):
     """Tensors that become the model's inputs and outputs. With no `outputs`, it keeps its own."""
 
     inputs: Sequence[str] = ()
@@ -206,7 +237,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class ConvertOptions:
+class ConvertOptions(_Settings):
     """Everything about one conversion but the source and the output folder."""
 
     shapes: Shapes = Shapes()

@@ -17,7 +17,7 @@ def with_channels_last(source: Path, options: ConvertOptions) -> ConvertOptions:
     shapes = options.shapes
     try:
         with prepare_source(existing_file(main_file(source)), options) as prepared:
-            program = compile_model(prepared.path, shapes)
+            program = compile_model(prepared.path, prepared.shapes)
     except ModelError:
         return options  # The conversion fails in the same way, and reports it.
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from runner.build.targets import Target, find_target
 from runner.compiler import Program, compile_model
 from runner.errors import ModelError, UsageError
 from runner.formats import main_file
-from runner.options import ConvertOptions, Dimension
+from runner.options import ConvertOptions, Dimension, expect
 from runner.results.records import ArtifactResult, ModelResult, SourceInfo, Status, StoredFile
 from runner.sources import default_name, prepare_source
 from runner.validate.tensors import as_delivered, describe
@@ -46,6 +46,9 @@ def convert(
     the source's stem. With `hashes=False`, the result's sha256 fields are left empty, which saves reading each file.
     """
     start = time.perf_counter()
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"`source` takes a file's path, not {type(source).__name__}. Save the model first.")
+    expect(options or ConvertOptions(), ConvertOptions, "options")
     path, folder, options = existing_file(main_file(Path(source))), Path(out), options or ConvertOptions()
     result = ModelResult(name or default_name(path), "failed", source=SourceInfo(path.name, bytes=path.stat().st_size))
     if problem := options.shapes.problem():
@@ -57,6 +60,7 @@ def convert(
         try:
             prepared = cleanup.enter_context(prepare_source(path, options))
             result.notes += prepared.notes
+            options = replace(options, shapes=prepared.shapes)
             program = compile_model(prepared.path, options.shapes, for_gpu=options.gpu)
             result.notes += pinned_sizes(program)
             job = Job(prepared.path, options, program, prepared.original)

@@ -66,7 +66,7 @@ def parse_value(text: str) -> object:
 
 def parse_signature(text: str) -> tuple[str, dict[str, int]]:
     name, sizes = text.split(":", 1)
-    return name, {key: positive(size) for key, size in (item.rsplit("=", 1) for item in items(sizes))}
+    return name, {key: natural(size) for key, size in (item.rsplit("=", 1) for item in items(sizes))}
 
 
 def named(form: str, parse: Callable[[str], object]) -> Parsed:

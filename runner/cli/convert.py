@@ -92,8 +92,8 @@ def command(model: Path, out: Path, name: str | None, as_json: bool, **given: An
 
 
 def convert_options(given: Flags) -> ConvertOptions:
-    if given["labels"] and not given["data"]:
-        raise click.UsageError("--labels needs --data.")
+    if given["labels"] and not (given["data"] or given["calibration"]):
+        raise click.UsageError("--labels needs --data or --calibration.")
     options = options_from(given)
     variants: Any = tuple(items(",".join(given["quantize"])))
     require: dict[str, Any] = {}
@@ -114,7 +114,7 @@ def convert_options(given: Flags) -> ConvertOptions:
         cut=Cut(given["cut_input"], given["cut_output"]),
         quantization=Quantization(
             variants=variants,
-            calibration=data_from(given["calibration"], given),
+            calibration=data_from(given["calibration"], given, None if given["data"] else given["labels"]),
             per_channel=given["per_channel"],
             input_type=given["input_type"],
             output_type=given["output_type"],

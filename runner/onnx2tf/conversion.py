@@ -40,9 +40,8 @@ def convert_request(request: Request, graph: onnx.ModelProto | None, notes: list
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runner-onnx2tf-")))
         source = _source(request, graph, scratch)
         out = scratch / "discarded" if request["disable_model_save"] else Path(request["output_folder_path"])
-        preparation = _preparation(source, request)
-        prepared = cleanup.enter_context(prepare_source(source, preparation))
-        options, samples, remarks = _options(prepared.path, request, preparation.shapes, scratch)
+        prepared = cleanup.enter_context(prepare_source(source, _preparation(source, request)))
+        options, samples, remarks = _options(prepared.path, request, prepared.shapes, scratch)
         passes = passes_for(request, options, samples)
 
         result = ModelResult(source.stem, "failed", notes=[*notes, *prepared.notes, *remarks])

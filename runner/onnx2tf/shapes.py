@@ -33,8 +33,7 @@ def requested_shapes(model: EditableModel, request: Request, overwritten: Shapes
     """`-ois` fixes sizes, and so does `-b` where they are open; `-sh` only says which to validate at."""
     declared = {info.name: declared_shape(info) or [] for info in model.inputs}
     hints = named_shapes(request["shape_hints"], list(declared), "-sh")
-    # A cut may have removed an input, whose shape has then done its work.
-    inputs = {name: shape for name, shape in overwritten.inputs.items() if name in declared}
+    inputs = dict(overwritten.inputs)
     left = {name: sizes for name, sizes in declared.items() if name not in inputs}
     # A recurrent state has the batch size, under the same name, on its second axis.
     batch = {sizes[0] for sizes in left.values() if request["batch_size"] and sizes and isinstance(sizes[0], str)}

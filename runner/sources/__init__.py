@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.formats import SAVED_MODEL_FILE, main_file
-from runner.options import ConvertOptions
+from runner.options import ConvertOptions, Shapes
 from runner.sources.tensorflow import RUNTIME, import_tensorflow, is_tensorflow
 
 EDITED = "The model was edited. Validation compares with the source under the same edits."
@@ -16,6 +16,8 @@ EDITED = "The model was edited. Validation compares with the source under the sa
 @dataclass
 class Prepared:
     path: Path
+    shapes: Shapes
+    """The caller's, without those of the inputs that a cut removed."""
     notes: list[str] = field(default_factory=list)
     original: tuple[str, Path] | None = None
     """The runtime and the Keras or TensorFlow model to validate against, for as long as `path` computes the same."""
@@ -31,12 +33,12 @@ def prepare_source(source: Path, options: ConvertOptions) -> Iterator[Prepared]:
     source = main_file(source)
     is_imported, is_reworked = is_tensorflow(source), options.replacement is not None or bool(options.cut)
     if not (is_imported or is_reworked):
-        yield Prepared(source)
+        yield Prepared(source, options.shapes)
         return
     with tempfile.TemporaryDirectory(prefix="runner-source-") as scratch:
-        prepared = Prepared(source)
+        prepared = Prepared(source, options.shapes)
         if is_imported:
-            prepared = Prepared(Path(scratch, f"{default_name(source)}.onnx"), original=(RUNTIME, source))
+            prepared.path, prepared.original = Path(scratch, f"{default_name(source)}.onnx"), (RUNTIME, source)
             prepared.notes.append(import_tensorflow(source, prepared.path))
         if is_reworked:
             _rework(prepared, options, Path(scratch))
@@ -44,7 +46,7 @@ def prepare_source(source: Path, options: ConvertOptions) -> Iterator[Prepared]:
 
 
 def _rework(prepared: Prepared, options: ConvertOptions, scratch: Path) -> None:
-    from runner.sources.cut import cut_model
+    from runner.sources.cut import cut_model, still_needed
     from runner.sources.model import EditableModel
     from runner.sources.replacement import follow_replacement
     from runner.sources.replacement_file import read_replacement
@@ -53,11 +55,13 @@ def _rework(prepared: Prepared, options: ConvertOptions, scratch: Path) -> None:
     is_changed = bool(options.cut)
     if not (is_changed or replacement.operations or replacement.edits):
         return
-    model = EditableModel(prepared.path, options.shapes.inputs)
+    model = EditableModel(prepared.path, options.shapes)
     verdicts, is_edited = follow_replacement(model, replacement)
     prepared.notes += [*verdicts, EDITED] if is_edited else verdicts
     if is_changed:
+        before = model.shapes_of_inputs()
         prepared.notes.append(cut_model(model, options.cut))
+        prepared.shapes = still_needed(options.shapes, before, model.shapes_of_inputs())
     if is_changed or is_edited:
         if prepared.original:
             prepared.notes.append("The changed model is validated against its ONNX form, not against TensorFlow.")

@@ -1,17 +1,19 @@
 """Cutting a model at named tensors, which become its inputs or outputs."""
 
-from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import onnx
 from onnx import helper
 
 from runner.errors import UsageError
-from runner.options import Cut
+from runner.options import Cut, Shapes
 from runner.sources.model import EditableModel, nearest, respell
 from runner.validate.onnx_graph import used_names
 
 T = TypeVar("T")
+InputShapes = Mapping[str, Sequence[int | str]]
 
 
 def cut_model(model: EditableModel, cut: Cut) -> str:
@@ -48,6 +50,17 @@ def cut_model(model: EditableModel, cut: Cut) -> str:
         field.extend(infos)
     names = (", ".join(repr(info.name) for info in infos if info.name not in constants) for infos in (inputs, outputs))
     return "The model was cut to run from {} to {}.".format(*names)
+
+
+def still_needed(shapes: Shapes, before: InputShapes, after: InputShapes) -> Shapes:
+    """Without what only describes inputs that are gone: that has done its work, in sizing the new ones."""
+    gone = before.keys() - after.keys()
+    unused = {size for name in gone for size in before[name]} - {size for shape in after.values() for size in shape}
+    return replace(
+        shapes,
+        inputs={name: shape for name, shape in shapes.inputs.items() if name not in gone},
+        dimensions={name: known for name, known in shapes.dimensions.items() if name not in unused},
+    )
 
 
 def _find(written: Iterable[str], names: Sequence[str]) -> list[str]:

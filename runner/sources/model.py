@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from runner.compiler import compile_model
-from runner.compiler.frontend.messages import all_graphs, domain_of, name_of, true_inputs
+from runner.compiler.frontend.messages import all_graphs, declared_shape, domain_of, name_of, true_inputs
 from runner.errors import RunnerError, SourceError
 from runner.options import Shapes
 from runner.text import closest
@@ -43,9 +43,9 @@ class Node:
 
 
 class EditableModel:
-    def __init__(self, path: Path, input_shapes: Mapping[str, Sequence[int | str]] | None = None) -> None:
+    def __init__(self, path: Path, shapes: Shapes | None = None) -> None:
         self.path, self.folder, self.is_edited = path, path.parent, False
-        self.input_shapes = input_shapes or {}
+        self.input_shapes, self._dimensions = (shapes.inputs, shapes.dimensions) if shapes else ({}, {})
         try:
             self.proto = read_graph(path)
         except OSError as error:
@@ -58,6 +58,18 @@ class EditableModel:
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
         return true_inputs(self.proto.graph)
+
+    def shapes_of_inputs(self) -> dict[str, Sequence[int | str]]:
+        return {info.name: self.input_shapes.get(info.name, declared_shape(info) or ()) for info in self.inputs}
+
+    def _known_shapes(self) -> dict[str, list[int | str]]:
+        """The input shapes that the caller has given, whole or by fixing a dimension."""
+        fixed: dict[object, int] = {name: x.size for name, x in self._dimensions.items() if x.size is not None}
+        return {
+            name: [fixed.get(size, size) for size in shape]
+            for name, shape in self.shapes_of_inputs().items()
+            if name in self.input_shapes or not fixed.keys().isdisjoint(shape)
+        }
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -100,10 +112,9 @@ class EditableModel:
         unclear = [name for name in dict.fromkeys(names) if name in computed and not is_clear(name)]
         if self.is_edited or not unclear:
             return
-        shapes = {info.name: self.input_shapes[info.name] for info in self.inputs if info.name in self.input_shapes}
         # A model that does not compile as it stands may be the very reason for an edit or a cut.
         with contextlib.suppress(RunnerError):
-            for spec in compile_model(self.path, Shapes(shapes), outputs=unclear).outputs:
+            for spec in compile_model(self.path, Shapes(self._known_shapes()), outputs=unclear).outputs:
                 self.types[spec.name] = helper.make_tensor_type_proto(
                     helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape
                 )
@@ -172,10 +183,10 @@ class EditableModel:
         return {tensor.name: tensor for graph in all_graphs(self.proto.graph) for tensor in graph.initializer}
 
     def _skeleton(self) -> onnx.ModelProto:
-        graph = self.proto.graph
+        graph, known = self.proto.graph, self._known_shapes()
         inputs = [
-            helper.make_tensor_value_info(info.name, info.type.tensor_type.elem_type, self.input_shapes[info.name])
-            if info.name in self.input_shapes
+            helper.make_tensor_value_info(info.name, info.type.tensor_type.elem_type, known[info.name])
+            if info.name in known
             else info
             for info in self.inputs
         ]

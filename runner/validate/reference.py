@@ -4,7 +4,7 @@ import contextlib
 import copy
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +49,7 @@ class Source:
     """A runtime and the model that this one was imported from. Its answers count, so that the import is checked too."""
     rounds: bool = False
     """Whether it has quantized activations."""
+    larger_sizes: Callable[[], Sequence[Sizes]] = tuple
 
     @classmethod
     def of(cls, program: "Program", path: Path, original: tuple[str, Path] | None = None) -> Self:
@@ -64,6 +65,7 @@ class Source:
             program.is_random,
             original,
             program.rounds_activations,
+            program.larger_shapes,
         )
 
     def generator(self, options: ConvertOptions) -> InputGenerator:
@@ -171,7 +173,7 @@ class Reference:
         for sizes in failures:
             self.notes[f"Not validated at {show_all(sizes)}: the source does not run at that size."] = None
         cases += [self._usable_case(valid[turn % len(valid)], turn) for turn in range(len(cases), count)]
-        return self._strengthened(cases, valid)
+        return self._strengthened(cases, zip(STYLES * 2, itertools.cycle(valid), strict=False))
 
     @cached_property
     def floors(self) -> dict[str, float]:
@@ -212,13 +214,19 @@ class Reference:
         from runner.validate.onnx_graph import dependent_names, read_graph
 
         free = {name for name in self.input_names if getattr(self.options.inputs.get(name), "value", None) is None}
+        # With a value for every input, an output that stays flat may still be one that should not.
+        free = free or {info.name for info in self.source.inputs if "float" in info.dtype}
         free -= {info.name for info in self.source.inputs if 0 in info.shape}
         always_empty = {info.name for info in self.source.outputs if 0 in info.shape}
         return always_empty | (set(self.output_names) - dependent_names(read_graph(self.source.model).graph, free))
 
     @cached_property
     def _generated(self) -> list[Case]:
-        return self.generated_at(self.source.sizes, self.options.validation.samples)
+        def larger() -> Iterator[tuple[Style, Sizes]]:
+            """A detector may find nothing in a small picture, whatever it shows."""
+            yield from ((style, sizes) for sizes in self.source.larger_sizes() for style in STYLES[:USUAL_STYLES])
+
+        return self._strengthened(self.generated_at(self.source.sizes, self.options.validation.samples), larger())
 
     def _usable_case(self, sizes: Sizes, turn: int) -> Case:
         """A case in the first style that the source runs on, if possible one whose outputs are not NaN or all empty."""
@@ -240,14 +248,13 @@ class Reference:
             f"{failures[0]} {ADVICE}."
         )
 
-    def _strengthened(self, cases: list[Case], valid: Sequence[Sizes]) -> list[Case]:
+    def _strengthened(self, cases: list[Case], tries: Iterator[tuple[Style, Sizes]]) -> list[Case]:
         """Add cases for as long as some output has shown too little, keeping those that help."""
         evidence = Evidence()
         for case in cases:
             evidence.add(case.sample.feed, case.want)
-        for style, sizes in zip(STYLES * 2, itertools.cycle(valid), strict=False):
-            if not evidence.weaknesses():
-                break
+        while evidence.weaknesses() and (attempt := next(tries, None)):
+            style, sizes = attempt
             with contextlib.suppress(RuntimeFailure):
                 case, trial = self._case(sizes, style), copy.deepcopy(evidence)
                 trial.add(case.sample.feed, case.want)

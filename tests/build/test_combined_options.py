@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 
-from runner import ConvertOptions, Cut, Data, Dimension, Quantization, Shapes, UsageError, Validation, convert
+from runner import (
+    ConvertOptions,
+    Cut,
+    Data,
+    Dimension,
+    InputValues,
+    Quantization,
+    Shapes,
+    UsageError,
+    Validation,
+    convert,
+)
 from runner.results.records import TensorInfo
 from runner.validate.data import Sample
 from runner.validate.data.refitting import refitted
@@ -140,3 +151,36 @@ def test_an_open_size_that_the_graph_fixes_is_reported(tmp_path):
     note = "Dimension 'n' was left open, but the model only works with 1, so it is fixed."
     assert note in convert(model, tmp_path, ConvertOptions(Shapes(shape))).notes
     assert note not in convert(model, tmp_path, ConvertOptions(Shapes(shape, {"n": Dimension(1)}))).notes
+
+
+def test_larger_pictures_are_tried_when_small_ones_show_nothing(tmp_path):
+    text = """net (float[1, 1, h, w] x) => (float[1, 1, h, w] y) {
+        count = Size(x)
+        area = Cast<to = 1>(count)
+        enough = Greater(area, least)
+        y = Where(enough, x, zero)
+    }"""
+    model = save(tmp_path / "net.onnx", text, least=np.float32(200 * 200), zero=np.float32(0))
+    result = convert(model, tmp_path)
+    assert result.status == "passed", result.error
+
+
+@pytest.mark.parametrize(("value", "flaw"), [(0, "constant"), (np.nan, "NaN")])
+def test_a_value_for_every_input_does_not_excuse_an_output_that_shows_nothing(tmp_path, value, flaw):
+    model = save(tmp_path / "net.onnx", "net (float[2, 4] x) => (float[2, 4] y) { y = Tanh(x) }")
+    result = convert(model, tmp_path, ConvertOptions(inputs={"x": InputValues(value=value)}))
+    assert f"'y' is {flaw}" in result.error
+
+
+@pytest.mark.parametrize(
+    "shapes", [Shapes({"x": (1, 3, 6, 5)}), Shapes(dimensions={"h": Dimension(6), "w": Dimension(5)})]
+)
+def test_the_sizes_of_an_input_that_a_cut_removes_carry_over(tmp_path, shapes):
+    (artifact,) = convert(network(tmp_path), tmp_path, ConvertOptions(shapes, cut=Cut(["features"]))).artifacts
+    assert (artifact.status, artifact.inputs[0].shape) == ("passed", [1, 8, 6, 5])
+
+
+def test_a_cut_does_not_hide_a_misspelt_dimension(tmp_path):
+    options = ConvertOptions(Shapes(dimensions={"height": Dimension(6)}), cut=Cut(["features"]))
+    with pytest.raises(UsageError, match="no dimension 'height'"):
+        convert(network(tmp_path), tmp_path, options)

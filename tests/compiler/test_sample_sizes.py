@@ -52,3 +52,10 @@ def test_one_dimensions_demand_does_not_make_all_of_them_long():
     rest = net.op("Shape", x, start=2)
     program = net.check(net.op("Reshape", net.op("Exp", x), net.op("Concat", [-1, 6], rest, axis=0)))
     assert all(np.prod(shapes[x]) <= 2**22 for shapes in program.sample_shapes())
+
+
+def test_a_sum_that_only_the_graph_demands_is_met_by_long_parts():
+    net = Net()
+    new, past, mask = (net.input(floats(1, 2), [1, name]) for name in ("new", "past", "mask"))
+    for sample in check_at_samples(net, net.op("Add", net.op("Concat", past, new, axis=1), mask)):
+        assert min(sample[new][1], sample[past][1]) > 1

@@ -54,6 +54,16 @@ class SizeSearch(Demands):
                     break
         return sample
 
+    def _summed(self, sample: Sample, free: Sequence[str]) -> Sample:
+        """A dimension that must be the sum of others is never as long as they are."""
+        for gap in self.missed(sample):
+            names = sorted({symbol.name for symbol in sizes.symbols_in(gap)} & {*free})
+            if len(names) > 2:
+                step = abs(*sizes.static([self.bindings(sample).resolve(gap)]))
+                longer = (sample | {n: sample[n] + step} for n in names if self._allowed(n, sample[n] + step))
+                sample = min([sample, *longer], key=self.misses)
+        return sample
+
     def _is_to_blame(self, sample: Sample, name: str) -> bool:
         return any(symbol.name == name for size in self.missed(sample) for symbol in sizes.symbols_in(size))
 
@@ -75,6 +85,7 @@ class SizeSearch(Demands):
         frames = self._frame_counts(free, given)
         for length in _ROUND:
             sample = {name: self._nearest(name, 1 if name in self.batches else length) for name in free} | given
+            sample = self._summed(sample, free)
             score = (
                 self.misses(sample),
                 self.has_huge_tensor(sample),

@@ -22,6 +22,8 @@ class SavedModel:
         import tensorflow as tf
 
         self._model, self._tensor = tf.saved_model.load(str(source)), tf.constant
+        if MAIN_SIGNATURE not in self._model.signatures:
+            raise ValueError(f"the model has no signature '{MAIN_SIGNATURE}', only {list(self._model.signatures)}")
         self._serve = self._model.signatures[MAIN_SIGNATURE]
         specs, results = list(self._serve.structured_input_signature[1].values()), self._serve.structured_outputs
         names = list(results)
