@@ -164,6 +164,12 @@ def test_a_tiff_on_its_side_is_turned_upright(tmp_path, stored, seen):
     np.testing.assert_allclose(shown(read(tmp_path, IMAGE)[0]), seen, atol=1e-3)
 
 
+def test_a_32_bit_tiff_is_not_read_as_a_dark_picture(tmp_path):
+    Image.fromarray(PIXELS[..., 0].astype(np.int32)).save(tmp_path / "scan.tif")
+    with pytest.raises(UsageError, match="white is not known"):
+        read(tmp_path, IMAGE)
+
+
 def test_the_clear_shade_of_a_16_bit_image_is_white(tmp_path):
     clear = int(PIXELS[0, 0, 0])
     Image.fromarray(PIXELS[..., 0] * np.uint16(257)).save(tmp_path / "a.png", transparency=clear * 257)

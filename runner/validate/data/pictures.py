@@ -90,6 +90,8 @@ def read_pixels(picture: Image.Image, framing: Framing, channels: int) -> Array:
     resample = Image.Resampling.BILINEAR
     if picture.mode.startswith(("I", "F")):
         # Pillow would clip these deep grey images to 8 bits instead of scaling them.
+        if (picture.mode, picture.format) == ("I", "TIFF"):
+            raise ValueError("its values are signed or of 32 bits, so white is not known; save it with 8 or 16 bits")
         deep = np.asarray(picture, np.float32)
         white = 1 if picture.mode == "F" else 65535
         if not 0 <= deep.min() <= deep.max() <= white:
