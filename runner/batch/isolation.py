@@ -12,11 +12,11 @@ from runner.batch.encoding import encode
 from runner.batch.job import Box, Job
 from runner.batch.toolchain import Toolchain
 from runner.errors import ModelError
+from runner.results.records import INTERRUPTED
 from runner.results.tables import format_bytes
 
 POLL_SECONDS = 0.05
 LOG_EXCERPT_BYTES = 600
-INTERRUPTED = "The run was interrupted before this model was built."
 
 
 class Worker(Protocol):

@@ -16,6 +16,9 @@ def merge(paths: Sequence[Path], out: Path, baseline: Results | None = None) -> 
     if not runs:
         raise ModelError(f"No shard left a {RESULTS_FILE} in {', '.join(map(str, paths))}.")
     planned, count = _common_plan(runs)
+    # Without a plan, nothing would tell of the models that such a path was meant to bring.
+    if not count and (empty := [path for path in paths if not _results_files([path], out)]):
+        raise UsageError(f"There is no {RESULTS_FILE} in {empty[0]}.")
 
     built: dict[str, tuple[ModelResult, Path]] = {}
     for folder, run in runs.items():
@@ -31,8 +34,9 @@ def merge(paths: Sequence[Path], out: Path, baseline: Results | None = None) -> 
     )
 
     names = list(dict.fromkeys([*planned, *built]))
+    errors = {name: lost for name in names if name not in built} | _outdated(list(runs.values()))
     with open_output(out, names) as output:
-        rows = [_take(output, *built[name]) if name in built else _fail(output, name, lost) for name in names]
+        rows = [_fail(output, name, errors[name]) if name in errors else _take(output, *built[name]) for name in names]
         tools = dict.fromkeys(name for run in runs.values() for name in run.tools)
         results = Results(
             created=max(run.created for run in runs.values()),
@@ -63,6 +67,23 @@ def _common_plan(runs: dict[Path, Results]) -> tuple[list[str], int]:
         if (shard.count, set(shard.models)) != (first.count, set(first.models)):
             raise UsageError(f"{first_folder} and {folder} are shards of different plans, and cannot be joined.")
     return first.models, first.count
+
+
+def _outdated(runs: Sequence[Results]) -> dict[str, str]:
+    """An error for each model that changed after its shard ran, as the newest shard saw it."""
+    shards = [(run, run.shard) for run in runs if run.shard]
+    if not shards:
+        return {}
+    newest, latest = max(shards, key=lambda pair: pair[0].created)
+    return {
+        model.name: f"Shard {shard.number} of {shard.count} built this model from another manifest or other files "
+        f"than the newer shard {latest.number} saw. Run shard {shard.number} again."
+        for run, shard in shards
+        for model in run.models
+        if run.created < newest.created
+        and (digest := shard.digests.get(model.name))
+        and digest != latest.digests.get(model.name, digest)
+    }
 
 
 def _take(output: OutputFolder, model: ModelResult, folder: Path) -> ModelResult:

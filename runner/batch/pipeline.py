@@ -11,14 +11,14 @@ from pathlib import Path
 from runner.batch.cache import BuildCache
 from runner.batch.capacity import Capacity, free_memory, total_memory, usable_cores
 from runner.batch.intake import accept
-from runner.batch.isolation import INTERRUPTED, Isolation, run_job
+from runner.batch.isolation import Isolation, run_job
 from runner.batch.job import Box, Job, describe_failure, tells_of_full_disk
 from runner.batch.output import DamagedArtifactError, OutputFolder
 from runner.errors import ModelError, RunnerError
 from runner.fetch import Fetched, FetchSettings, fetch, fetch_samples
 from runner.manifest import Limits, Model
 from runner.options import ConvertOptions
-from runner.results.records import ModelResult, Results
+from runner.results.records import INTERRUPTED, ModelResult, Results
 from runner.results.storage import cpu_name
 
 DEFAULT_TIMEOUT_SECONDS = 3600.0
@@ -70,6 +70,8 @@ class Pipeline:
                     self._output.clear(model.name)
         result.source = fetched.info if fetched else None
         result.isolation = self._isolation.kind if fetched else "none"
+        if targets := self._settings.targets:
+            result.skipped_targets = [target for target in model.targets if target not in targets]
         return described(result, model), from_cache
 
     def stop(self) -> None:

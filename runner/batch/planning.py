@@ -20,11 +20,12 @@ MINIMUM_SECONDS, MAXIMUM_SECONDS = 0.1, 1e7
 
 @dataclass(frozen=True)
 class Selection:
-    """The models to build, and what the results say of the rest."""
+    """The models to build, and what the results say of the rest. `planned` has the models of all the shards."""
 
     models: Sequence[Model]
     skipped: list[str] = field(default_factory=list)
     shard: Shard | None = None
+    planned: Sequence[Model] = ()
 
 
 @dataclass
@@ -56,7 +57,7 @@ def choose(
         return Selection(kept, skipped)
     number, count = shard
     part = split(kept, baseline, count)[number - 1]
-    return Selection(part.models, skipped, Shard(number, count, [model.name for model in kept]))
+    return Selection(part.models, skipped, Shard(number, count, [model.name for model in kept]), kept)
 
 
 def expected_seconds(models: Sequence[Model], baseline: Results | None) -> dict[str, float]:

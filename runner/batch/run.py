@@ -1,14 +1,18 @@
 """A whole batch: many models at once, each failing alone."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from runner.batch.cache import BuildCache
-from runner.batch.isolation import INTERRUPTED, Isolation
+from runner.batch.isolation import Isolation
 from runner.batch.output import open_output
 from runner.batch.pipeline import BatchSettings, Pipeline, described
 from runner.batch.planning import Selection, expected_seconds
-from runner.results.records import ModelResult, Results
+from runner.manifest import Model
+from runner.results.records import INTERRUPTED, ModelResult, Results
 from runner.results.storage import TOOLS, new_results
 
 DOWNLOADS_AHEAD = 2
@@ -21,6 +25,7 @@ def run_batch(selection: Selection, out: Path, isolation: Isolation, settings: B
     seconds = expected_seconds(models, settings.baseline)
     longest_first = sorted(models, key=lambda model: -seconds[model.name])
     cache = BuildCache(settings.fetching.cache)
+    shard = selection.shard and replace(selection.shard, digests=_digests(selection.planned, cache))
 
     # Unlike an executor's, this pool's threads do not hold an interrupted run until their downloads end.
     with (
@@ -37,7 +42,16 @@ def run_batch(selection: Selection, out: Path, isolation: Isolation, settings: B
             pipeline.stop()
             results = new_results(rows.values())
             results.tools = {name: version for name in TOOLS if (version := isolation.toolchain["packages"].get(name))}
-            results.skipped, results.shard = selection.skipped, selection.shard
+            results.skipped, results.shard = selection.skipped, shard
             output.write_reports(results, settings.baseline)
     cache.prune()
     return results
+
+
+def _digests(models: Iterable[Model], cache: BuildCache) -> dict[str, str]:
+    digests = {}
+    for model in models:
+        # A file that cannot be read fails its own model, and no other.
+        with suppress(OSError):
+            digests[model.name] = cache.key(model.model_dump(warnings=False))
+    return digests

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from runner.cli._options import flags
+from runner.cli._output import warn
 from runner.results.regressions import DEFAULT_FAIL_ON, FAIL_ON
 
 if TYPE_CHECKING:
@@ -19,6 +20,13 @@ PATH = click.Path(path_type=Path)
 def words(context: click.Context, option: click.Parameter, values: Sequence[str]) -> list[str]:
     """A repeatable option whose values may also be joined by commas."""
     return list(dict.fromkeys(word.strip() for value in values for word in value.split(",") if word.strip()))
+
+
+def filter_words(context: click.Context, option: click.Parameter, values: Sequence[str]) -> list[str]:
+    found = words(context, option, values)
+    if values and not found:
+        warn(f"{option.opts[0]} is empty, so it filters nothing.")
+    return found
 
 
 def words_among(choices: Callable[[], Sequence[str]]) -> Callable[..., list[str]]:
@@ -40,9 +48,13 @@ def read_baseline(context: click.Context, option: click.Parameter, path: Path | 
 
 selection_options = flags(
     click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH..."),
-    click.option("--only", multiple=True, callback=words, metavar="NAME", help="Only these models; * is a wildcard."),
-    click.option("--tag", "tags", multiple=True, callback=words, metavar="TAG", help="Only models with such a tag."),
-    click.option("--skip", multiple=True, callback=words, metavar="NAME", help="Leave these models out."),
+    click.option(
+        "--only", multiple=True, callback=filter_words, metavar="NAME", help="Only these models; * is a wildcard."
+    ),
+    click.option(
+        "--tag", "tags", multiple=True, callback=filter_words, metavar="TAG", help="Only models with such a tag."
+    ),
+    click.option("--skip", multiple=True, callback=filter_words, metavar="NAME", help="Leave these models out."),
     click.option("--root", type=PATH, help="Manifests may name files only under here.  [default: their checkout]"),
 )
 output_option = click.option(

@@ -15,6 +15,10 @@ def echo_json(record: object) -> None:
     click.echo(pydantic_core.to_json(record, indent=1, inf_nan_mode="strings"))
 
 
+def warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
 def show_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({count})" if count > 1 else name for name, count in counts.items())
 

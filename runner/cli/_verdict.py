@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
+from runner.cli._output import warn
 from runner.results.records import Results
-from runner.results.regressions import Change, compare, reasons_to_fail
+from runner.results.regressions import DEFAULT_FAIL_ON, Change, compare, reasons_to_fail
 from runner.text import one_line
 
 
@@ -46,6 +47,9 @@ class Verdict:
             click.echo(f"  {change.kind:<14}{one_line(subject)}: {one_line(change.detail)}")
 
     def exit(self) -> None:
+        comparisons = [kind for kind in self.fail_on if kind not in ("failure", "never")]
+        if comparisons and not self.baseline and set(self.fail_on) != set(DEFAULT_FAIL_ON):
+            warn(f"Without --baseline, --fail-on {','.join(comparisons)} has nothing to compare with.")
         if self.reasons:
             click.echo(f"Failed: {', '.join(self.reasons)}.", err=True)
             raise SystemExit(1)

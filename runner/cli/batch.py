@@ -12,6 +12,7 @@ import click
 from runner.cli import _batch_options as shared
 from runner.cli._options import json_flag
 from runner.cli._verdict import Verdict
+from runner.errors import UsageError
 from runner.results.records import ModelResult, Results
 from runner.text import one_line
 
@@ -152,6 +153,8 @@ def _isolation(kind: str, engine: str | None, image: str | None, cache: Path) ->
     from runner.batch.containers import ContainersUnavailableError, StaleImageError, find_containers
     from runner.batch.processes import Processes
 
+    if kind == "process" and (engine or image):
+        raise UsageError("--engine and --image ask for containers, so they cannot go with --isolation process.")
     if kind != "process":
         try:
             return find_containers(image or DEFAULT_IMAGE, engine, cache)

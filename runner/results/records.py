@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 FORMAT_VERSION = 1
+INTERRUPTED = "The run was interrupted before this model was built."
+"""The error of a model that a stopped run did not finish. Stored results are recognised by this text."""
 
 Status = Literal["passed", "failed", "unvalidated"]
 
@@ -120,6 +122,8 @@ class ModelResult:
     seconds: float = 0.0
     peak_memory_bytes: int | None = None
     isolation: Literal["none", "process", "container"] = "none"
+    skipped_targets: list[str] = field(default_factory=list)
+    """Targets that the manifest lists and `--target` left out."""
 
     def files(self) -> list[StoredFile]:
         return [file for artifact in self.artifacts for file in artifact.files]
@@ -132,6 +136,8 @@ class Shard:
     number: int
     count: int
     models: list[str]
+    digests: dict[str, str] = field(default_factory=dict)
+    """For each of those, a hash of its manifest and local files, so that a part left from an earlier run is noticed."""
 
 
 @dataclass

@@ -82,7 +82,8 @@ def _model_changes(old: ModelResult | None, new: ModelResult) -> Iterator[Change
         old_status = "passed" if any(artifact.status == "passed" for artifact in old.artifacts) else old.status
         yield from (Change(new.name, None, *finding) for finding in _status_change(old_status, new.status))
         return
-    before, after = ({f"{a.target} {a.variant}": a for a in model.artifacts} for model in (old, new))
+    before = {f"{a.target} {a.variant}": a for a in old.artifacts if a.target not in new.skipped_targets}
+    after = {f"{a.target} {a.variant}": a for a in new.artifacts}
     yield from (Change(new.name, label, "missing", "Only in the baseline.") for label in before if label not in after)
     for label, now in after.items():
         findings: list[_Finding]

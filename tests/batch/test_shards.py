@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from runner.batch.planning import MAX_SHARDS, split
 from runner.manifest import Model
 from runner.results.records import ModelResult, Results
-from runner.results.storage import read_results
+from runner.results.storage import read_results, write_results
 
 
 def untimed(results):
@@ -114,3 +114,31 @@ def test_a_damaged_results_file_never_gives_a_traceback(project):
             project.run("merge", damaged, "-o", project.out, "--baseline", stored).exit_code,
         }
     assert statuses == {0, 1, 2}
+
+
+@pytest.mark.parametrize("change", ["source", "manifest"])
+def test_a_shard_from_before_a_change_brings_no_outdated_model(project, shards, change):
+    for folder in shards.iterdir():
+        write_results(folder / "results.json", replace(read_results(folder), created="2020-01-01T00:00:00Z"))
+    project.add("a", {"seed": 7})
+    if change == "source":
+        project.add("b", {"seed": 8})
+    else:
+        project.describe("b", weights="seeded")
+    # Each job of a matrix may have its checkout in another place.
+    project.manifests = project.manifests.rename(project.root / "moved")
+    project.batch("--shard=1/3", out=shards / "1")
+
+    assert project.run("merge", shards, "-o", project.out).exit_code == 1
+    assert "Run shard 2 again" in project.rows()["b"].error
+    assert sorted(path[0] for path in project.artifacts()) == ["a", "c", "d"]
+    project.batch("--shard=2/3", out=shards / "2")
+    assert project.run("merge", shards, "-o", project.out).exit_code == 0
+
+
+def test_a_mistyped_folder_among_whole_runs_is_an_error(project):
+    project.add("a")
+    project.batch(out=project.root / "first")
+    done = project.run("merge", project.root / "first", project.root / "secnod", "-o", project.out)
+    assert (done.exit_code, project.out.exists()) == (2, False)
+    assert "secnod" in done.stderr
