@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
+from runner.cli._output import warn
 from runner.errors import UsageError
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -48,6 +50,13 @@ def command(
         raise UsageError("--tag names a GitHub release, so it needs --github.")
     if private and not huggingface:
         raise UsageError("--private applies to the Hub only, so it needs --huggingface.")
+    if history and not (site or github):
+        warn("--history has no effect without --site or --github.")
+    if not site and click.get_current_context().get_parameter_source("title") is not ParameterSource.DEFAULT:
+        warn("--title has no effect without --site.")
+    for flag, value in {"--github": github, "--tag": tag, "--huggingface": huggingface}.items():
+        if value == "":
+            warn(f"{flag} is empty, so it has no effect.")
     token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
     if github and not token and not dry_run:
         raise UsageError("--github needs a token in GITHUB_TOKEN, with the permission `contents: write`.")

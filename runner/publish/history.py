@@ -93,18 +93,24 @@ def load_runs(location: str) -> list[Run]:
     if path.stat().st_size > MAX_RESULTS_BYTES:
         raise UsageError(f"{path} is larger than a history may be ({MAX_RESULTS_BYTES >> 20} MiB).")
     content = path.read_bytes()
-    is_history = re.search(rb'"history_version"\s*:', content)
-    return parse_runs(content, str(path)) if is_history else [run_of(read_results(path))]
+    return parse_runs(content, str(path)) if _has_key(content, "history_version") else [run_of(read_results(path))]
+
+
+def _has_key(content: bytes, key: str) -> bool:
+    return re.search(rf'"{key}"\s*:'.encode(), content) is not None
 
 
 def _download_runs(url: str) -> list[Run]:
     """A site that does not exist yet has no history. Any other failure must not erase the one that it has."""
     with TemporaryDirectory() as folder:
-        path = Path(folder, HISTORY_FILE)
+        path = Path(folder, "downloaded-history.json")
         try:
             Download(url, FetchSettings(attempts=1, max_bytes=MAX_RESULTS_BYTES)).save(path)
         except MissingError:
             return []
         except FetchError as error:
             raise RunnerError(f"Cannot fetch the history: {error} Nothing was published.") from None
-        return parse_runs(path.read_bytes(), "The file at the history's address")
+        content = path.read_bytes()
+        if _has_key(content, "format_version"):
+            return [run_of(read_results(path))]
+        return parse_runs(content, "The file at the history's address")

@@ -37,6 +37,11 @@ class HubPlan:
     deletions: Sequence[str] = ()
     reason: str = "is up to date"
 
+    @property
+    def delivers(self) -> bool:
+        """Whether the repository will hold this run's downloads."""
+        return bool(self.uploads or self.revision)
+
     def describe(self) -> str:
         if not self.uploads:
             return f"{self.repository} {self.reason}"

@@ -14,8 +14,8 @@ from runner.publish.history import HISTORY_FILE, load_runs, merge_runs, run_of
 from runner.publish.releases import Releases
 from runner.publish.site.folder import FolderPlan, apply_folder, plan_folder
 from runner.publish.site.pages import render_site
-from runner.results.files import write_atomically
-from runner.results.records import Results
+from runner.results.files import check_writable, write_atomically
+from runner.results.records import INTERRUPTED, Results
 from runner.results.storage import RESULTS_FILE, read_results
 from runner.text import one_line
 
@@ -44,23 +44,29 @@ def publish(source: Path, to: Destinations, *, dry_run: bool = False, report: Re
     """Publish a results file, or the one in a folder, with the validated artifacts that lie beside it."""
     results_file = source / RESULTS_FILE if source.is_dir() else source
     results = read_results(results_file)
+    tables = _plan_tables(results, to.tables) if to.tables else {}
     if to.site or to.github or to.huggingface:
         if results.shard:
             raise UsageError(f"{results_file} holds one shard of a run. Join the shards with `runner merge` first.")
+        # Its unfinished models would lose their downloads, and stay in the history as failures.
+        if any(model.error == INTERRUPTED for model in results.models):
+            raise UsageError(f"{results_file} is from an interrupted run. Run `runner batch` again to finish it.")
         with TemporaryDirectory(prefix="runner-publish-") as scratch:
             _Publication(results_file, results, to, Path(scratch), report).run(dry_run)
     if to.tables:
-        _write_tables(results, to.tables, dry_run, report)
+        report(f"Tables: write {', '.join(map(str, tables))}" if tables else f"Tables: {to.tables} is up to date")
+        for path in [] if dry_run else tables:
+            write_atomically(path, tables[path])
     if dry_run:
         report("This was a dry run: nothing was changed.")
 
 
-def _write_tables(results: Results, folder: Path, dry_run: bool, report: Report) -> None:
+def _plan_tables(results: Results, folder: Path) -> dict[Path, bytes]:
     contents = {folder / name: text.encode() for name, text in table_documents(results).items()}
-    stale = [path for path, content in contents.items() if not path.exists() or path.read_bytes() != content]
-    report(f"Tables: write {', '.join(map(str, stale))}" if stale else f"Tables: {folder} is up to date")
-    for path in [] if dry_run else stale:
-        write_atomically(path, contents[path])
+    stale = {path: content for path, content in contents.items() if not path.is_file() or path.read_bytes() != content}
+    for path in stale:
+        check_writable(path)
+    return stale
 
 
 class _Publication:
@@ -91,7 +97,9 @@ class _Publication:
         if self.releases and self.downloads:
             release = self.releases.plan(self.results, [*self.downloads, *self.documents, self.results_file], to.tag)
         commits = self._plan_hub()
-        site = self._plan_site(to.site, {}) if to.site else None
+        hosted = download_files(self.entries if release else (plan.entry for _, plan in commits if plan.delivers))
+        unhosted = sorted(set(self.downloads) - set(hosted), key=lambda file: file.name)
+        site = self._plan_site(to.site, unhosted, {}) if to.site else None
 
         links: dict[str, str] = {}
         for hub, commit in commits:
@@ -101,8 +109,8 @@ class _Publication:
             report(f"GitHub: {release.describe()}")
             links |= {} if dry_run else self.releases.apply(release, to.commit, report)
         if site:
-            site = self._plan_site(site.folder, links) if links else site
-            if dry_run and (release or commits):
+            site = self._plan_site(site.folder, unhosted, links) if links else site
+            if dry_run and hosted:
                 report(f"Site: update {site.folder} with links to the files above")
             else:
                 report(f"Site: {site.describe()}")
@@ -110,6 +118,8 @@ class _Publication:
                 apply_folder(site)
 
     def _report_what_stays(self) -> None:
+        if self.results.skipped:
+            self.report(f"Not offered: {one_line(', '.join(self.results.skipped))} (left out by the run's filters)")
         for entry in self.entries:
             model, name = entry.model, one_line(entry.model.name)
             if model.weights == "seeded":
@@ -118,6 +128,10 @@ class _Publication:
                 self.report(f"Not offered: {name} ({model.status})")
             elif withheld := [f"{a.target} {a.variant} ({a.status})" for a in model.artifacts if a.status != "passed"]:
                 self.report(f"Not offered: {name} as {one_line(', '.join(withheld))}")
+            if entry.downloads and model.skipped_targets:
+                self.report(
+                    f"Not offered: {name} as {one_line(', '.join(model.skipped_targets))} (left out by --target)"
+                )
             if entry.downloads and not model.license:
                 self.report(f"No licence is stated for {name}; add `license:` to its manifest")
         if not self.downloads and (self.to.github or self.to.huggingface):
@@ -131,11 +145,9 @@ class _Publication:
         hub = Hub(self.to.huggingface, self.results, self.scratch / "hub", private=self.to.private)
         return [(hub, hub.plan(entry)) for entry in self.entries if entry.downloads]
 
-    def _plan_site(self, folder: Path, links: Mapping[str, str]) -> FolderPlan:
+    def _plan_site(self, folder: Path, unhosted: Sequence[File], links: Mapping[str, str]) -> FolderPlan:
         """Artifacts that go nowhere else are copied into the site."""
-        copies = []
-        if not (self.to.github or self.to.huggingface):
-            copies = [replace(file, name=f"downloads/{file.name}") for file in self.downloads]
-            links = {file.name: f"downloads/{file.name}" for file in self.downloads}
+        copies = [replace(file, name=f"downloads/{file.name}") for file in unhosted]
+        links = {**links, **{file.name: f"downloads/{file.name}" for file in unhosted}}
         pages = render_site(self.results, self.entries, self.history, links, self.to.title)
         return plan_folder(folder, [*copies, *self.documents, *stage(pages, self.scratch / "site")])

@@ -61,11 +61,11 @@ class Releases:
         self._has_other_releases = len(ours) < len(published)
 
     def past_runs(self) -> list[Run]:
-        """The history in the newest published release that has one."""
+        """The history in the newest published release that has one. A `history.json` by itself may be anyone's."""
         carriers = [
             (asset["id"], release["tag_name"])
             for release in self._releases
-            if not release["draft"]
+            if not release["draft"] and {CHECKSUMS, NOTICE} <= {asset["name"] for asset in release["assets"]}
             for asset in release["assets"]
             if asset["name"] == HISTORY_FILE and asset["state"] == "uploaded"
         ]
@@ -99,6 +99,8 @@ class Releases:
 
     def _plan_completion(self, plan: ReleasePlan, release: Json) -> ReleasePlan:
         assets = self._assets(release)
+        # The dated files go up last, so they can be an equal run's only if all the others are there.
+        is_repeat = all(file.name in assets for file in plan.files if file.name not in _DATED_FILES)
         for file in plan.files:
             asset = assets.pop(file.name, None)
             if asset is None or asset["state"] != "uploaded":
@@ -107,7 +109,7 @@ class Releases:
                 continue
             elif plan.publishes:
                 plan.uploads.append(file)
-            elif file.name in _DATED_FILES:
+            elif file.name in _DATED_FILES and is_repeat:
                 continue
             else:
                 raise RunnerError(

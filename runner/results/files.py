@@ -1,6 +1,7 @@
 """Writing files so that a reader, or a run after a crash, sees the old whole or the new whole."""
 
 import hashlib
+import os
 import re
 import uuid
 from pathlib import Path
@@ -19,6 +20,15 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise RunnerError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def check_writable(path: Path) -> None:
+    """Raise now what writing this file would raise after other work has been done."""
+    folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    if path.is_dir():
+        raise RunnerError(f"Cannot write {path}: it is a folder.")
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise RunnerError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
 
 
 def sha256_of(path: Path) -> str:

@@ -139,6 +139,8 @@ def test_filters_and_the_baseline(project, tmp_path):
         (["--timeout=-1"], "--timeout"),
         (["--target=coreml"], "litert"),
         (["--fail-on="], "--fail-on"),
+        (["--image=some-image"], "cannot go with --isolation process"),
+        (["--engine=podman"], "cannot go with --isolation process"),
         (["--baseline=nowhere.json"], "No such file"),
         (["--isolation=container", "--image=localhost/no-such-image"], "Cannot build in containers"),
         (["--isolation=auto", "--image=localhost/no-such-image"], "Cannot build in containers"),
@@ -149,6 +151,22 @@ def test_a_wrong_call_writes_nothing(project, arguments, message):
     done = project.batch(*arguments)
     assert (done.exit_code, project.out.exists()) == (2, False)
     assert message in done.stderr
+
+
+def test_a_target_that_the_call_leaves_out_is_not_missing(project, tmp_path):
+    project.add("m", targets=["litert", "onnx"])
+    project.batch(out=tmp_path / "baseline")
+    assert project.batch("--target=litert", "--baseline", tmp_path / "baseline").exit_code == 0
+    project.describe("m")
+    assert "1 missing" in project.batch("--target=litert", "--baseline", tmp_path / "baseline").stderr
+
+
+def test_an_option_without_effect_is_named(project):
+    project.add("m")
+    assert "Warning" not in project.batch().stderr
+    assert "Without --baseline, --fail-on regression" in project.batch("--fail-on=regression").stderr
+    assert "Warning" not in project.batch("--fail-on=regression", "--baseline", project.out).stderr
+    assert "--tag is empty" in project.batch("--tag=").stderr
 
 
 def test_an_output_folder_that_cannot_be_used(project, tmp_path):
@@ -193,6 +211,9 @@ def test_a_stopped_run_keeps_what_was_finished_and_leaves_no_worker(project, tmp
     if number == signal.SIGTERM:
         assert batch.returncode == 130
         assert "interrupted" in project.rows()["a"].error
+        done = project.run("publish", project.out, "--site", tmp_path / "site")
+        assert (done.exit_code, (tmp_path / "site").exists()) == (2, False)
+        assert "interrupted run" in done.stderr
     assert "(cached)" in project.batch("--only=b").stderr
     assert not list((tmp_path / "cache" / "work").glob("run-*"))
 

@@ -138,3 +138,28 @@ def test_hostile_text_stays_text_in_the_card(publish, hub, zoo, text):
     ours = {"h1", "h2", "p", "table", "thead", "tbody", "tr", "th", "td", "ul", "li", "strong", "pre", "code"}
     assert set(re.findall(r"<(\w+)", html)) <= ours
     assert html.count("<h1>") == html.count("<pre>") == html.count("<strong>") == 1
+
+
+def test_what_passed_stays_on_offer_in_the_site_while_the_hub_waits(publish, hub, zoo, tmp_path):
+    site = tmp_path / "site"
+    publish(*TO_HUB, "--site", site)
+    zoo.add("alpha")
+    zoo.add_artifact("alpha", "float32", files={"float32.tflite": b"retrained"})
+    zoo.add_artifact("alpha", "int8", status="failed")
+    zoo.save(day=2)
+    publish(*TO_HUB, "--site", site)
+    (link,) = re.findall(r'class="button" href="([^"]+)"', (site / "models/alpha.html").read_text())
+    assert (site / "models" / link).read_bytes() == b"retrained"
+    assert [path.name for path in (site / "downloads").iterdir()] == ["alpha_float32.tflite"]
+
+    rebuild_alpha(zoo, "float32", "int8")
+    publish(*TO_HUB, "--site", site)
+    assert not list((site / "downloads").iterdir())
+
+
+@pytest.mark.parametrize("dry_run", [(), ("--dry-run",)])
+@pytest.mark.parametrize("option", ["--site", "--tables"])
+def test_a_folder_that_cannot_be_written_stops_everything(publish, hub, tmp_path, option, dry_run):
+    (tmp_path / "file").touch()
+    assert "is not a folder" in publish(*TO_HUB, option, tmp_path / "file/below", *dry_run, status=1)
+    assert hub.writes() == []

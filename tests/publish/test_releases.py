@@ -250,3 +250,17 @@ def test_the_token_does_not_follow_a_next_page_elsewhere(publish, github):
 def test_a_web_page_is_not_taken_for_the_api(publish, github):
     github.plant("GET", Answer(200, b"<html>", {"Content-Type": "text/html"}))
     assert "GITHUB_API_URL" in publish(*TO_GITHUB, status=1)
+
+
+def test_a_training_history_in_another_release_is_not_ours(publish, github):
+    github.add_asset(github.add_release("v1")["id"], "history.json", b'{"loss": [0.5]}')
+    publish(*TO_GITHUB)
+    assert len(json.loads(github.files(github.releases[-1])["history.json"])["runs"]) == 1
+
+
+@pytest.mark.parametrize("name", ["results.json", "history.json"])
+def test_someone_elses_file_does_not_pass_for_our_dated_one(publish, github, name):
+    github.immutable = False
+    github.add_asset(github.add_release("v1")["id"], name, b"{}")
+    assert f"already has a different {name}" in publish(*TO_GITHUB, "--tag", "v1", status=1)
+    assert github.writes() == []

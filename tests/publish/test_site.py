@@ -111,6 +111,29 @@ def test_a_history_that_cannot_be_read_is_never_started_afresh(publish, zoo, sit
         assert days(site) == [1, 2]
 
 
+def test_history_comes_from_results_at_an_address(publish, zoo, site):
+    with StandIn() as server:
+        server.plant("GET", Answer(200, (zoo.folder / "results.json").read_bytes()))
+        zoo.save(day=2)
+        publish("--site", site, "--history", f"{server.url}/results.json")
+    assert days(site) == [1, 2]
+
+
+def test_what_the_run_left_out_is_named(publish, zoo, site):
+    results = zoo.save()
+    results.skipped, results.models[0].skipped_targets = ["gamma"], ["onnx"]
+    write_results(zoo.folder / "results.json", results)
+    output = publish("--site", site)
+    assert "Not offered: gamma (left out" in output
+    assert "Not offered: alpha as onnx (left out" in output
+
+
+@pytest.mark.parametrize("option", ["--title=Zoo", "--history=old.json", "--github=", "--huggingface=", "--tag="])
+def test_an_option_without_effect_is_named(publish, tmp_path, option):
+    assert "Warning" not in publish("--tables", tmp_path)
+    assert f"Warning: {option.partition('=')[0]} " in publish("--tables", tmp_path, option)
+
+
 def test_a_history_has_a_size_limit(publish, site, tmp_path):
     with (tmp_path / "history.json").open("wb") as file:
         file.truncate(256 * 2**20 + 1)

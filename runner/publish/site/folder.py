@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner.errors import UsageError
 from runner.publish.downloads import File
-from runner.results.files import sha256_of, write_atomically
+from runner.results.files import check_writable, sha256_of, write_atomically
 
 LISTING = ".site-files"
 
@@ -38,6 +38,7 @@ def plan_folder(folder: Path, files: Sequence[File]) -> FolderPlan:
             continue
         if path.exists() and file.name not in owned:
             raise UsageError(f"{path} was not written for this site, and would be lost. Choose an empty folder.")
+        check_writable(path)
         writes.append(file)
     names = {file.name for file in files}
     removals = [name for name in sorted(owned - names) if _is_inside(folder, name) and (folder / name).is_file()]
