@@ -62,6 +62,8 @@ inputs:
     description: Write the static site to this folder.
   site-title:
     description: The site's title.
+  history:
+    description: Earlier runs for the history, such as the address of the live site's history.json. One a line.
   github-token:
     description: The token for the comment and the release.
     default: ${{ github.token }}
@@ -152,7 +154,10 @@ runs:
         INPUT_SHARDS_FOLDER: ${{ runner.temp }}/onnx-zoo-runner/shards/${{ inputs.artifact }}
         INPUT_RELEASE: ${{ inputs.release }}
         INPUT_HUGGINGFACE: ${{ inputs.huggingface }}
+        INPUT_RELEASE_TAG: ${{ inputs.release-tag }}
         INPUT_SITE: ${{ inputs.site }}
+        INPUT_SITE_TITLE: ${{ inputs.site-title }}
+        INPUT_HISTORY: ${{ inputs.history }}
       # One stream keeps foreign text between the markers that disarm it; exec lets a cancellation reach the command.
       run: exec "$RUNNER_TEMP/onnx-zoo-runner/venv/bin/runner" action run 2>&1
 
@@ -179,7 +184,7 @@ runs:
       shell: bash
       env:
         GITHUB_TOKEN: ${{ inputs.github-token }}
-        INPUT_FOLDER: ${{ steps.run.outputs.folder }}
+        INPUT_BODY: ${{ steps.run.outputs.comment }}
         INPUT_ARTIFACT: ${{ inputs.artifact }}
       run: exec "$RUNNER_TEMP/onnx-zoo-runner/venv/bin/runner" action comment 2>&1
 
@@ -195,4 +200,5 @@ runs:
         INPUT_HUGGINGFACE: ${{ inputs.huggingface }}
         INPUT_SITE: ${{ inputs.site }}
         INPUT_SITE_TITLE: ${{ inputs.site-title }}
+        INPUT_HISTORY: ${{ inputs.history }}
       run: exec "$RUNNER_TEMP/onnx-zoo-runner/venv/bin/runner" action publish 2>&1

@@ -15,10 +15,23 @@ import click
 from runner.cli import batch, merge, plan
 from runner.cli._verdict import Verdict
 from runner.errors import RunnerError, UsageError
+from runner.results.files import write_atomically
 
 BUILT_IMAGE = "onnx-zoo-runner:action"
 SELECTION = {"only": "--only", "tags": "--tag", "skip": "--skip", "baseline": "--baseline"}
-PUBLISHING = {"site": "--site", "site-title": "--title", "release-tag": "--tag", "huggingface": "--huggingface"}
+PUBLISHING = {
+    "site": "--site",
+    "site-title": "--title",
+    "release-tag": "--tag",
+    "huggingface": "--huggingface",
+    "history": "--history",
+}
+CONTAINER_INPUTS = ("engine", "image", "base-image")
+UNUSED_INPUTS = {
+    "build": ("shards",),
+    "plan": ("targets", "shard", "output", *CONTAINER_INPUTS, *PUBLISHING),
+    "merge": ("only", "tags", "skip", "targets", "shard", "shards", *CONTAINER_INPUTS),
+}
 
 
 @click.group(hidden=True)
@@ -36,7 +49,15 @@ def run() -> None:
     with _step():
         kind = _choice("command", "build", "plan", "merge")
         _choice("cache", "true", "false")
-        comments, publishes = _is_set("comment"), bool(_publishing_arguments())
+        is_pull_request = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
+        is_whole_zoo = kind == "merge" or (kind == "build" and not _input("shard"))
+        comments = _is_set("comment") and is_pull_request and is_whole_zoo
+        publishes = _is_set("release") or _input("site") or _input("huggingface")
+        unused = _unused_inputs(kind)
+    for name, reason in unused.items():
+        workflow.annotate("warning", "Unused input", f"The input `{name}` has no effect {reason}.")
+
+    with _step(), _reporting_a_stop(comments):
         if kind == "plan":
             _plan()
             return
@@ -48,7 +69,6 @@ def run() -> None:
         verdict.show(out)
 
     shard, statuses = verdict.results.shard, [model.status for model in verdict.results.models]
-    is_pull_request = os.environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
     workflow.add_summary((out / "summary.md").read_text("utf-8"))
     workflow.set_outputs(
         {
@@ -58,7 +78,7 @@ def run() -> None:
             "failed": statuses.count("failed"),
             "regressions": sum(change.is_regression for change in verdict.changes),
             "artifact": f"{artifact}-shard-{shard.number}" if artifact and shard else artifact,
-            "comment": "true" if comments and is_pull_request and not shard else "",
+            "comment": out / "summary.md" if comments else "",
             # What a pull request built has not been reviewed, and a shard is not the whole zoo.
             "publish": "true" if publishes and not is_pull_request and not shard else "",
         }
@@ -77,7 +97,7 @@ def comment() -> None:
     with _step():
         event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
         github = GitHub(os.environ["GITHUB_REPOSITORY"], os.environ["GITHUB_TOKEN"], os.environ["GITHUB_API_URL"])
-        summary = Path(_input("folder"), "summary.md").read_text("utf-8")
+        summary = Path(_input("body")).read_text("utf-8")
         key = f"{os.environ['GITHUB_WORKFLOW']}/{os.environ['GITHUB_JOB']}/{_input('artifact')}"
         posted = upsert_comment(github, event["pull_request"]["number"], summary, key=key)
     if not posted:
@@ -100,7 +120,8 @@ def _build(out: Path) -> Verdict:
     from runner.fetch import cache_folder
 
     isolation = _choice("isolation", "container", "process")
-    names = {"targets": "--target", "shard": "--shard", "fail-on": "--fail-on", "engine": "--engine"}
+    names = {"targets": "--target", "shard": "--shard", "fail-on": "--fail-on"}
+    names |= {"engine": "--engine"} if isolation == "container" else {}
     arguments = [f"--output={out}", f"--isolation={isolation}", *_options(names), *_selection()]
     options = _parse(batch.command, ["--allow-recipes"] * _is_set("allow-recipes") + arguments)
     if isolation == "container":
@@ -146,6 +167,41 @@ def _annotate(verdict: Verdict) -> None:
             workflow.annotate("warning", title, change.detail, file, line)
 
 
+def _unused_inputs(kind: str) -> dict[str, str]:
+    """Each input that is given and that this call does not use, with the reason."""
+    reasons: dict[str, str] = {}
+    if _input("isolation").lower() == "process":
+        reasons |= dict.fromkeys(CONTAINER_INPUTS, "with `isolation: process`")
+    if not _is_set("release"):
+        reasons["release-tag"] = "without `release`"
+    elif kind == "plan":
+        reasons["release"] = "with `command: plan`"
+    if not _input("site"):
+        reasons["site-title"] = "without `site`"
+    if not (_input("site") or _is_set("release")):
+        reasons["history"] = "without `site` or `release`"
+    reasons |= dict.fromkeys(UNUSED_INPUTS[kind], f"with `command: {kind}`")
+    return {name: reason for name, reason in reasons.items() if _input(name)}
+
+
+@contextmanager
+def _reporting_a_stop(comments: bool) -> Iterator[None]:
+    """A run that ends without results must not leave an earlier commit's table in the comment."""
+    from runner.batch import workflow
+    from runner.results.summary import summarize_stop
+
+    try:
+        yield
+    except (RunnerError, OSError, click.ClickException) as error:
+        summary = summarize_stop(error.format_message() if isinstance(error, click.ClickException) else str(error))
+        workflow.add_summary(summary)
+        if comments:
+            body = Path(os.environ["RUNNER_TEMP"], "onnx-zoo-runner", "stopped", "summary.md")
+            write_atomically(body, summary.encode())
+            workflow.set_outputs({"comment": body})
+        raise
+
+
 @contextmanager
 def _step() -> Iterator[None]:
     """Keep foreign text out of the runner's commands, and turn an error into annotations and an exit status."""
@@ -178,7 +234,9 @@ def _selection() -> list[str]:
 
 
 def _publishing_arguments() -> list[str]:
-    return [f"--github={os.environ['GITHUB_REPOSITORY']}"] * _is_set("release") + _options(PUBLISHING)
+    unused = _unused_inputs("merge")
+    flags = {name: flag for name, flag in PUBLISHING.items() if name not in unused}
+    return [f"--github={os.environ['GITHUB_REPOSITORY']}"] * _is_set("release") + _options(flags)
 
 
 def _options(flags: dict[str, str]) -> list[str]:

@@ -20,6 +20,12 @@ def summarize(results: Results, changes: Sequence[Change] | None) -> str:
     return f"{title}\n\n{changes_markdown(changes)}\n{table}"
 
 
+def summarize_stop(error: str) -> str:
+    """In place of the table, for a run that ended without results."""
+    lines = "".join(f"- {markdown_text(line)}\n" for line in error.splitlines() if line.strip())
+    return f"## The run stopped without results\n\n{lines}"
+
+
 def changes_markdown(changes: Sequence[Change]) -> str:
     if not changes:
         return "Nothing changed since the baseline.\n"

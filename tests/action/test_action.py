@@ -6,6 +6,7 @@ import shutil
 import onnx
 import pytest
 import yaml
+from markdown_it import MarkdownIt
 
 from tests.action.github_runner import ACTION, ROOT, Repository
 from tests.batch.project import Project, running_engine
@@ -92,9 +93,9 @@ def test_a_pull_request(project, repository):
 def test_plan_matrix_merge_and_publish(project, repository):
     for name in ("a", "bb", "ccc"):
         project.add(name, license="MIT")
-    shards = json.loads(repository.run("schedule", command="plan", shards="2").outputs["shards"])
+    shards = json.loads(repository.run("schedule", command="plan", shards="2", isolation="process").outputs["shards"])
     assert shards == ["1/2", "2/2"]
-    merge = {"command": "merge", "release": "true", "site": str(project.root / "site")}
+    merge = {"command": "merge", "isolation": "process", "release": "true", "site": str(project.root / "site")}
 
     assert repository.run("schedule", shard=shards[0], isolation="process", manifests="manifests/*.yaml\n").status == 0
     job = repository.run("schedule", **merge)
@@ -113,11 +114,39 @@ def test_plan_matrix_merge_and_publish(project, repository):
 def test_wrong_inputs_and_manifests_are_annotated(project, repository, tmp_path):
     project.add("m")
     job = repository.run(only=HOSTILE, isolation="process")
-    assert (job.status, len(job.commands), job.ran[-1]) == (2, 1, "Run")
-    assert "must be one of: true, false" in repository.run(comment="yes").commands[0]
+    assert (job.status, len(job.commands), job.ran[-2:]) == (2, 1, ["Run", "Comment"])
+    assert "must be one of: true, false" in repository.run(comment="yes", isolation="process").commands[0]
 
     shutil.copy(project.manifests / "m.onnx", tmp_path / "private.onnx")
     project.describe("m", source=str(tmp_path / "private.onnx"))
     job = repository.run(isolation="process")
     assert job.status == 2
     assert job.commands[0].startswith("::error file=manifests/m.yaml,line=1,title=Invalid manifest::")
+
+
+@pytest.mark.system
+def test_a_run_that_stops_replaces_the_earlier_table(project, repository):
+    project.add("m")
+    assert repository.run(isolation="process").status == 0
+    assert "1 of 1 model passed" in repository.github.comments[0]["body"]
+    project.describe("m", **{"<img src=x> @all": 1})
+    job = repository.run(isolation="process")
+    (comment,) = repository.github.comments
+    assert job.status == 2
+    assert "stopped without results" in job.summary
+    assert job.summary in comment["body"]
+    assert "passed" not in comment["body"]
+    html = MarkdownIt("js-default", {"html": True}).render(job.summary)
+    assert "&lt;img src=x&gt;" in html
+    assert "<img" not in html
+
+
+@pytest.mark.system
+def test_history_is_taken_and_unused_inputs_are_named(project, repository):
+    project.add("m", license="MIT")
+    unused = {"shards": "2", "engine": "podman", "release_tag": "v1"}
+    earlier = ROOT / "tests/results/version_1.json"
+    job = repository.run("schedule", isolation="process", site="site", history=str(earlier), **unused)
+    assert job.status == 0, job.log
+    assert sorted(command.split("`")[1] for command in job.commands) == ["engine", "release-tag", "shards"]
+    assert len(json.loads((project.root / "site/history.json").read_text())["runs"]) == 2
