@@ -54,6 +54,13 @@ class Emitter:
         # XNNPACK never writes an output that is just a dequantized constant, so those are not halved.
         return [self.tensor(y) if y.data is None else Tensor("", *y.type, y.data) for y in self.graph.outputs]
 
+    def inline(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Write another legal graph's nodes here, on these tensors."""
+        self.tensors.update(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            KERNELS[node.prim](self, node)
+        return list(map(self.tensor, graph.outputs))
+
     def inner(self, graph: Graph) -> Emitter:
         return type(self)(self.model, graph, self.halve)
 

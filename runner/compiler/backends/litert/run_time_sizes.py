@@ -10,9 +10,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from runner.compiler.backends.litert import schema
+from runner.compiler.backends.litert import large_sizes, schema
 from runner.compiler.backends.litert.model import Tensor
-from runner.compiler.ir import BOOL, INT32, Dim, Type, sizes
+from runner.compiler.ir import BOOL, INT32, Builder, Dim, DType, Shape, Type, Value, ops, sizes
 from runner.compiler.ir.sizes import Atom, Call, Expr, Symbol
 
 if TYPE_CHECKING:
@@ -36,10 +36,12 @@ class RunTimeSizes:
         self._axes: dict[Dim, tuple[Tensor, int, int]] = {}
         self._multiples: dict[Atom, Expr] = {}
         self._vectors: dict[tuple[Dim, ...], Tensor] = {}
+        self._shapes: dict[Shape, None] = {}
 
     def note(self, tensors: Iterable[Tensor]) -> None:
         """Remember the first tensor whose shape shows each size, give or take a constant."""
         for tensor in tensors:
+            self._shapes[tensor.shape] = None
             for axis, size in enumerate(tensor.shape):
                 if isinstance(size, Expr) and size not in self._axes:
                     varying, offset = _split(size)
@@ -69,6 +71,28 @@ class RunTimeSizes:
         if size not in self.computed:
             self.computed[size] = self._compute(size)
         return self.computed[size]
+
+    def may_overflow(self, size: Dim) -> bool:
+        return size not in self._axes and large_sizes.may_overflow(size, self._shapes)
+
+    def large(self, items: Sequence[Dim], dtype: DType) -> Tensor:
+        """A vector of sizes, which may have fractions, worked out in int64."""
+        b, leaves = Builder(), dict[Value, Tensor]()
+
+        def small(size: Expr) -> Value | None:
+            if self.may_overflow(size):
+                return None
+            leaves[leaf := b.input(*_ONE)] = self.size(size)
+            return leaf
+
+        def element(size: Dim) -> Value:
+            if not isinstance(size, Expr):
+                return b.sizes([size], dtype)
+            scale = sizes.denominator(size)
+            return ops.cast(large_sizes.in_int64(b, size * scale, small), dtype) / scale
+
+        result = ops.concat(list(map(element, items)), 0)
+        return self.emitter.inline(b.finish(list(leaves), [result]), list(leaves.values()))[0]
 
     def _joined(self, parts: Sequence[Tensor]) -> Tensor:
         return parts[0] if len(parts) == 1 else self.emitter.compute("CONCATENATION", parts, Type(INT32, (len(parts),)))
@@ -106,6 +130,8 @@ class RunTimeSizes:
         if multiple := self._multiples.get(atom, 0) != 0 and self._multiples[atom].terms[atom,]:
             return self._call("floor_div", [self._multiples[atom], multiple])
         if isinstance(atom, Call):
+            if self.may_overflow(atom.size):
+                return self.large([atom.size], INT32)
             return self._call(atom.function, atom.operands)
         assert isinstance(atom, Symbol)
         return self.borrowed.setdefault(atom, Tensor(atom.name, *_ONE))

@@ -18,6 +18,7 @@ from runner.compiler.ir.sizes import Dim, Expr
 
 _EXACT_DENOMINATOR = 1024
 """Sizes times multiples of 1/1024 are as exact in floats as in fractions."""
+_EXACT_WHOLE = 2**24
 
 
 def apply(function: Callable[..., Any], inputs: Sequence[Value], dtype: DType) -> Array | None:
@@ -29,8 +30,16 @@ def apply(function: Callable[..., Any], inputs: Sequence[Value], dtype: DType) -
         exact = list(map(_exact, items))
         if any(item is None for item in exact) or (result := function(*exact, dtype)) is None:
             return None
+        if dtype.kind == "f" and function is not cast and _is_vast(result):
+            return None
         results.append(result)
     return np.array(results, object).reshape(elements.shape)
+
+
+def _is_vast(size: Any) -> bool:
+    """Floats hold products that no integer type does."""
+    terms = size.terms.items() if isinstance(size, Expr) else ()
+    return any(len(atoms) > 2 or abs(factor) > _EXACT_WHOLE for atoms, factor in terms)
 
 
 def _exact(item: Any) -> Any:

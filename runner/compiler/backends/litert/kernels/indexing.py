@@ -18,17 +18,12 @@ def _finish(e: Emitter, tensor: Tensor, result: Value) -> None:
 @emits(ops.from_sizes)
 def from_sizes(e: Emitter, node: Node) -> None:
     items, result = node.attrs["items"], node.output
-    if any(isinstance(item, int) and abs(item) > sizes.LARGEST for item in items):
-        parts = [
-            e.constant(np.array([item], result.dtype))
-            if isinstance(item, int)
-            else e.compute("CAST", [e.sizes.size(item)], Type(result.dtype, (1,)))
-            for item in items
-        ]
-        e.reshape(e.compute("CONCATENATION", parts, Type(result.dtype, (len(items),))), result)
-        return
     scale = int(np.lcm.reduce([sizes.denominator(item) for item in items]))
-    whole = e.sizes.vector([sizes.floor(item * scale) for item in items])
+    numerators = [sizes.floor(item * scale) for item in items]
+    if any(map(e.sizes.may_overflow, numerators)):
+        e.reshape(e.sizes.large(items, result.dtype), result)
+        return
+    whole = e.sizes.vector(numerators)
     if result.rank != 1:
         whole = e.compute("RESHAPE", [whole, e.integers(result.shape)], Type(INT32, result.shape))
     _finish(e, whole, result)
