@@ -125,3 +125,11 @@ def test_external_data_stays_outside_the_repaired_model(tmp_path):
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
     assert_same(onnxruntime.InferenceSession(reference, options).run(None, net.feed), [want], 1e-6, "the reference")
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+def test_automatic_pads_beside_dilations(mode):
+    net = Net()
+    x = net.input(floats(1, 2, 9, 8), [1, 2, "height", "width"])
+    y = net.op("Conv", x, floats(3, 2, 3, 2), auto_pad=mode, dilations=[2, 3])
+    assert repaired(net.model(y), net.feed, "automatic pads")[0].shape == (1, 3, 9, 8)

@@ -40,6 +40,13 @@ def length_of(vector: Value, what: str) -> int:
     return length
 
 
+def with_length(vector: Vector, length: int) -> Vector:
+    """A parameter whose length the operator settles, though it was cut or joined at run time."""
+    if isinstance(vector, Value) and not isinstance(vector.size, int):
+        return ops.reshape(vector, (length,))
+    return vector
+
+
 def elements(vector: Value, what: str) -> list[Value]:
     """The scalars in a short vector. Those that were known before they were joined and shuffled stay known."""
 

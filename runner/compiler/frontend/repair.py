@@ -50,7 +50,7 @@ def repair(source: Source, shapes: Mapping[str, Sequence[int | str]]) -> tuple[P
     """
     model = copy.deepcopy(source.model)
     repairs = list(_resize_inputs(model, shapes))
-    steps = _ir_version, _imports, _unreleased_opset, _order, _declarations_and_types
+    steps = _ir_version, _imports, _unreleased_opset, _order, _dilated_pads, _declarations_and_types
     repairs += [f"Repaired the source for validation: {repair}." for step in steps for repair in step(model)]
     if not repairs and not isinstance(source.given, ModelProto):
         return source.given if isinstance(source.given, bytes) else Path(source.given), []
@@ -161,6 +161,31 @@ def _order(model: ModelProto) -> Iterator[str]:
             moved = True
     if moved:
         yield "its nodes were not in an order in which they can run"
+
+
+def _dilated_pads(model: ModelProto) -> Iterator[str]:
+    """onnxruntime refuses SAME pads beside dilations, which tf2onnx writes. With no stride, they suit every size."""
+    graphs = list(all_graphs(model.graph))
+    shapes = {tensor.name: tensor.dims for graph in graphs for tensor in graph.initializer}
+    changed = []
+    for node in (node for graph in graphs for node in graph.node if node.op_type == "Conv" and not domain_of(node)):
+        given = {attribute.name: attribute for attribute in node.attribute}
+        dilations, strides, window = (
+            list(given[name].ints) if name in given else [] for name in ("dilations", "strides", "kernel_shape")
+        )
+        window = window or list(shapes.get(node.input[1], ()))[2:]
+        mode = given["auto_pad"].s if "auto_pad" in given else b""
+        if not mode.startswith(b"SAME") or max(dilations, default=1) == 1 or max(strides, default=1) > 1 or not window:
+            continue
+        totals = [(size - 1) * dilation for size, dilation in zip(window, dilations, strict=True)]
+        less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        given["auto_pad"].CopyFrom(helper.make_attribute("pads", less + more if mode == b"SAME_UPPER" else more + less))
+        if "pads" in given:
+            node.attribute.remove(given["pads"])
+        changed.append(node)
+    if changed:
+        others = f" and of {len(changed) - 1} more such nodes" * (len(changed) > 1)
+        yield f"onnxruntime takes no automatic pads with dilations, so those of {named(changed[0])}{others} are stated"
 
 
 def _bare(model: ModelProto) -> ModelProto:

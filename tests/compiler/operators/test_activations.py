@@ -25,6 +25,7 @@ test_operator = matches_onnxruntime(
         Case("Shrink", X, bias=0.3, lambd=1.5),
         Case("Shrink", whole(9, dtype=np.int32), bias=1.5, lambd=2.5),
         Case("Dropout", X, ratio=0.3, opset=7),
+        Case("Dropout", X, ratio=0.3, opset=10, outputs=2),
         Case("Dropout", X, 0.3, False, outputs=2),
         Case("Dropout", X, 0.0, True, outputs=2),
     ]

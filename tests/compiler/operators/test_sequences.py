@@ -128,3 +128,10 @@ def test_reverse_sequence(time_axis):
     x = net.input(floats(3, 4, 2), ["a", "b", 2])
     lengths = net.input([4, 0, 2] if time_axis else [3, 1, 0, 2])
     net.check(net.op("ReverseSequence", x, lengths, time_axis=time_axis, batch_axis=1 - time_axis))
+
+
+@pytest.mark.parametrize("rows", [3, "rows"])
+def test_split_into_ones_drops_the_axis_as_unbind_needs(rows):
+    net = Net()
+    parts = net.op("SplitToSequence", net.input(floats(3, 4), [rows, 4]), 1, keepdims=0)
+    net.check(net.op("SequenceAt", parts, 1), net.op("ConcatFromSequence", parts, axis=0))

@@ -131,7 +131,8 @@ def dropout(
 ) -> tuple[Value, Value]:
     b = x.builder
     if training is None or training.scalar is False or (isinstance(ratio, Value) and ratio.scalar == 0):
-        return x, b.full(x.shape, True, BOOL if node.opset >= 10 else x.dtype)
+        # Before opset 12 the standard leaves this mask open, and onnxruntime clears it.
+        return x, b.full(x.shape, node.opset >= 12, BOOL if node.opset >= 10 else x.dtype)
     share = ops.cast(ops.reshape(training, ()), FLOAT)
     share *= ops.cast(ops.reshape(ratio, ()), FLOAT) if isinstance(ratio, Value) else 0.5
     kept = draws(b, "uniform", x.shape) >= share

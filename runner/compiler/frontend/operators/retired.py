@@ -8,6 +8,7 @@ from runner.compiler.frontend.operands import Ints, integers, plus
 from runner.compiler.frontend.operators import (
     gathering,
     masks,
+    shapes,
     slicing,
     warping,
 )
@@ -30,6 +31,11 @@ def crop(x: Value, *, border: Ints, scale: Ints = ()) -> Value:
 @lowers("ExpandDims", domain=MICROSOFT)
 def expand_dims(x: Value, axis: Value) -> Value:
     return ops.unsqueeze(x, *integers(axis))
+
+
+@lowers("Range", domain=MICROSOFT)
+def range_(start: Value, limit: Value, delta: Value | None = None) -> Value:
+    return shapes.range_(start, limit, start.builder.constant(1, start.dtype) if delta is None else delta)
 
 
 lowers("DynamicSlice")(slicing.slice_)

@@ -79,7 +79,8 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
             return _ragged_parts(x, ops.cast(split, INT64), axis)
         return Stacked(ops.move_axis(ops.reshape(x, ops.replaced(x.shape, axis, split.size, size)), axis, 0))
     each = 1 if split is None else ops.to_size(split, 1, hint=1)
-    count, squeezed = sizes.ceil_div(length, each), split is None and not keepdims
+    # The standard ignores `keepdims` beside a `split`. onnxruntime does not, and PyTorch's `unbind` relies on that.
+    count, squeezed = sizes.ceil_div(length, each), each == 1 and not keepdims
     if isinstance(count, int) and count <= _MOST_LISTED:
         parts = ops.split(x, [sizes.minimum(each, length - index * each) for index in range(count)], axis)
         return Listed(tuple(ops.squeeze(part, axis) if squeezed else part for part in parts))

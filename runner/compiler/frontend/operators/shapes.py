@@ -10,7 +10,7 @@ import numpy as np
 
 from runner.compiler.frontend.branching import Choice
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.operands import Vector, dims, elements, integers
+from runner.compiler.frontend.operands import Vector, dims, elements, integers, with_length
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import FLOAT, INT64, Array, Dim, GraphError, Value, ops, sizes
 from runner.errors import UnsupportedError
@@ -126,7 +126,7 @@ def expand(x: Value, shape: Value) -> Value:
 
 @lowers("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    for axis, times in zip(range(x.rank), dims(repeats, "repeats"), strict=True):
+    for axis, times in zip(range(x.rank), dims(with_length(repeats, x.rank), "repeats"), strict=True):
         x = ops.repeat(x, times, axis, each=False)
     return x
 

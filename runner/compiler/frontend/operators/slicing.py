@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runner.compiler.frontend.lowering import Context
-from runner.compiler.frontend.operands import Vector, dims, elements, has_known_sign, integers
+from runner.compiler.frontend.operands import Vector, dims, elements, has_known_sign, integers, with_length
 from runner.compiler.frontend.registry import lowers
 from runner.compiler.ir import INT64, Dim, GraphError, Value, ops, sizes
 
@@ -16,7 +16,7 @@ def split(
     x: Value, split: Vector | None = None, *, node: Context, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Value, ...]:
     length, count = x.shape[x.axis(axis)], len(node.outputs)
-    if split is None or not (lengths := dims(split, "split")):
+    if split is None or not (lengths := dims(with_length(split, count), "split")):
         each = sizes.ceil_div(length, count)
         lengths = [each] * (count - 1) + [length - each * (count - 1) if num_outputs else each]
     x.builder.unify(sum(lengths), length)
@@ -27,15 +27,19 @@ def split(
 def slice_(x: Value, starts: Vector, ends: Vector, axes: Vector | None = None, steps: Value | None = None) -> Value:
     # Bounds that were themselves sliced out at run time have an open length, which the other operands settle.
     counts = (item.size for item in (axes, steps, starts, ends) if isinstance(item, Value))
-    count = next((n for n in counts if isinstance(n, int) and n), -1)
-    firsts, lasts = (
-        _bounds(ops.reshape(item, [count]) if isinstance(item, Value) else item) for item in (starts, ends)
-    )
-    strides = integers(steps, "steps") or (1,) * len(firsts)
+    if (count := next((n for n in counts if isinstance(n, int) and n), None)) is None:
+        firsts, lasts = _bounds(_for_all_axes(starts, x.rank, 0)), _bounds(_for_all_axes(ends, x.rank, sizes.LARGEST))
+    else:
+        firsts, lasts = (_bounds(with_length(item, count)) for item in (starts, ends))
+    strides = _bounds(with_length(steps, len(firsts))) if steps is not None and steps.size != 0 else [1] * len(firsts)
     begin: list[Dim] = [0] * x.rank
     shape, step = list(x.shape), [1] * x.rank
     for axis, first, last, stride in zip(integers(axes) or range(len(firsts)), firsts, lasts, strides, strict=True):
         length = x.shape[x.axis(axis)]
+        if not isinstance(stride, int):
+            x = ops.gather(x, _stepped_places(x, length, first, last, stride), x.axis(axis))
+            shape[axis] = x.shape[axis]
+            continue
         step[axis] = stride = max(min(stride, sizes.LARGEST), -sizes.LARGEST)
         first, last = _signed(first, length, stride, x), _signed(last, length, stride, x)
         if stride < 0:
@@ -44,6 +48,26 @@ def slice_(x: Value, starts: Vector, ends: Vector, axes: Vector | None = None, s
             last = None if last in (sizes.LARGEST, 2**63 - 1) else last
         begin[axis], shape[axis] = ops.slice_range(length, first, last, stride)
     return ops.strided_slice(x, begin, shape, step)
+
+
+def _for_all_axes(bounds: Vector, rank: int, whole: int) -> Vector:
+    """Bounds for as many leading axes as the run decides, followed by some that leave the other axes whole."""
+    if not isinstance(bounds, Value) or isinstance(bounds.size, int):
+        return bounds
+    return ops.narrow(ops.concat([ops.ravel(bounds), bounds.builder.full((rank,), whole, bounds.dtype)], 0), 0, 0, rank)
+
+
+def _stepped_places(x: Value, length: Dim, *operands: Dim | Value) -> Value:
+    """The indices that a slice takes, when only the run knows its step."""
+    b = x.builder
+    first, last, step = (ops.cast(n, INT64) if isinstance(n, Value) else b.sizes(n) for n in operands)
+    step = ops.maximum(ops.minimum(step, sizes.LARGEST), -sizes.LARGEST)
+    back = ops.cast(step < 0, INT64)
+    is_endless = ops.equal(last, sizes.LARGEST) | ops.equal(last, 2**63 - 1)
+    first, last = (ops.minimum(ops.select(n < 0, n + length, n), length - back) for n in (first, last))
+    first, last = ops.maximum(first, 0), ops.select((step < 0) & is_endless, -1, ops.maximum(last, -back))
+    count = ops.minimum(ops.maximum(-((first - last) // step), 0), length)
+    return b.iota(ops.to_size(count, hint=1)) * step + first
 
 
 def _bounds(vector: Vector) -> list[Any]:
@@ -70,8 +94,8 @@ def pad(
 ) -> Value:
     if mode not in ("constant", "reflect", "edge", "wrap"):
         raise GraphError(f"'{mode}' is not a mode of padding")
-    amounts = dims(pads, "pads", -sizes.LARGEST)
     chosen = integers(axes) or range(x.rank)
+    amounts = dims(with_length(pads, 2 * len(chosen)), "pads", -sizes.LARGEST)
     grown: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     cuts = []
     for axis, low, high in zip(chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True):
@@ -97,7 +121,8 @@ def pad(
 
 @lowers("CenterCropPad")
 def center_crop_pad(x: Value, shape: Value, *, axes: Sequence[int] = ()) -> Value:
-    for axis, target in zip(axes or range(x.rank), dims(shape, "shape"), strict=True):
+    chosen = axes or range(x.rank)
+    for axis, target in zip(chosen, dims(with_length(shape, len(chosen)), "shape"), strict=True):
         kept = sizes.minimum(x.shape[axis], target)
         x = ops.narrow(x, axis, (x.shape[axis] - kept) // 2, kept)
         before = (target - kept) // 2
