@@ -14,7 +14,12 @@ _VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST"}
 """Operators whose output shares its input's memory."""
 _IN_PLACE = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "DYNAMIC_UPDATE_SLICE": 1}
 """Operators that may write their output over one of this many leading inputs."""
-_SLICES = {"SLICE", "STRIDED_SLICE"}
+_SIZED_BY = {
+    **dict.fromkeys(["SLICE", "STRIDED_SLICE", "RESHAPE", "BROADCAST_TO", "PAD", "PADV2", "TOPK_V2"], slice(1, None)),
+    "FILL": slice(1),
+    "RANGE": slice(None),
+}
+"""The operands whose contents decide an operator's shape."""
 
 
 def guard(model: Model) -> None:
@@ -24,10 +29,15 @@ def guard(model: Model) -> None:
         _guard_shared_memory(subgraph)
 
 
+def _cast(source: Tensor, target: Tensor) -> Operator:
+    """A cast to the same type. CAST does not take uint64."""
+    return Operator("BITCAST" if source.dtype == np.uint64 else "CAST", [source], [target], {})
+
+
 def _copy(source: Tensor, target: Tensor) -> Operator:
     """A copy that stays in XNNPACK wherever its neighbours do."""
     if not (rank := len(source.shape)):
-        return Operator("CAST", [source], [target], {})
+        return _cast(source, target)
     zeros, ones = (Tensor("", INT32, (rank,), np.full(rank, n, INT32)) for n in (0, 1))
     options = {"end_mask": 2**rank - 1}
     return Operator("STRIDED_SLICE", [source, zeros, zeros, ones], [target], options, 4 if rank > 4 else 1)
@@ -78,7 +88,7 @@ def _guard_empty_outputs(subgraph: Subgraph) -> None:
     for slot, y in enumerate(subgraph.outputs):
         if (op := writers.get(y)) is None or op.code == "CAST":
             continue
-        is_cut_late = op.code in _SLICES and any(x is not None and x.data is None for x in op.inputs[1:])
-        if any(not sizes.differ(n, 0) and (is_cut_late or not sizes.symbols_in(n) <= given) for n in y.shape):
+        is_sized_late = any(x is not None and x.data is None for x in op.inputs[_SIZED_BY.get(op.code, slice(0))])
+        if any(not sizes.differ(n, 0) and (is_sized_late or not sizes.symbols_in(n) <= given) for n in y.shape):
             subgraph.outputs[slot], y.name = replace(y), ""
-            subgraph.operators.append(Operator("CAST", [y], [subgraph.outputs[slot]], {}))
+            subgraph.operators.append(_cast(y, subgraph.outputs[slot]))

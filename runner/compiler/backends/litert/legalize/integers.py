@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from runner.compiler.ir import FLOAT, INT32, INT64, Primitive, Value, ops
+from runner.compiler.backends.litert.builtin import builtin
+from runner.compiler.ir import FLOAT, INT32, INT64, Primitive, Type, Value, ops
 from runner.compiler.passes.unsigned import power_of_two
 
 
@@ -35,18 +36,27 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return result if known else ops.select((exponent < 0) & ~ops.equal(base * base, 1), 0, result)
 
 
-def _halves(x: Value) -> tuple[Value, Value]:
-    low = x % 2**32
-    return ops.cast(low, INT32), ops.cast((x - low) // 2**32, INT32)
+def _words(x: Value) -> Value:
+    """The low and the high 32 bits, along a new last axis."""
+    return builtin("BITCAST", [x], Type(INT32, (*x.shape, 2)))[0]
 
 
-def _xor_64(a: Value, b: Value) -> Value:
-    low, high = (ops.cast(ops.bitwise_xor(x, y), INT64) for x, y in zip(_halves(a), _halves(b), strict=True))
-    return high * 2**32 + low % 2**32
+def halves(x: Value) -> tuple[Value, Value]:
+    words = _words(x)
+    return words[..., 0], words[..., 1]
+
+
+def _on_words(bitwise: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    words = bitwise(_words(a), _words(b))
+    return builtin("BITCAST", [words], Type(INT64, words.shape[:-1]))[0]
 
 
 def _and(a: Value, b: Value) -> Value:
     """A sum is its carries, which are the AND moved up a bit, plus the XOR. Halving first keeps the top bit."""
+    if isinstance(mask := b.scalar, int) and 0 <= mask < ops.highest(b.dtype) and not mask & (mask + 1):
+        return a % (mask + 1)
+    if a.dtype == INT64:
+        return _on_words(_and, a, b)
     high_a, high_b = a // 2, b // 2
     return high_a + high_b - ops.bitwise_xor(high_a, high_b) + a % 2 * (b % 2)
 
@@ -65,7 +75,7 @@ FORMS: dict[Primitive, Callable[..., Value]] = {
     ops.power: _integer_power,
     ops.absolute: lambda x: ops.maximum(x, -x),
     ops.sign: lambda x: ops.minimum(ops.maximum(x, -1), 1),
-    ops.bitwise_xor: _xor_64,
+    ops.bitwise_xor: functools.partial(_on_words, ops.bitwise_xor),
     ops.bitwise_and: _and,
     ops.shift_right: lambda x, count: ops.select(count > 62, -ops.cast(x < 0, INT64), x // power_of_two(count)),
     ops.argmax: _first_largest,

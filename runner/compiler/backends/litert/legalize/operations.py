@@ -6,11 +6,12 @@ import numpy as np
 
 from runner.compiler.backends.litert.builtin import builtin
 from runner.compiler.backends.litert.emitter import KERNELS
-from runner.compiler.ir import FLOAT, INT32, Type, Value, ops, sizes
+from runner.compiler.backends.litert.legalize import integers
+from runner.compiler.ir import FLOAT, INT32, INT64, Dim, Type, Value, ops, sizes
 from runner.compiler.ir.rewrite import Result, Rules, Site, decomposing
 from runner.compiler.passes import operand_limits
 from runner.compiler.passes.plane_windows import padded_pool
-from runner.errors import UnsupportedError
+from runner.compiler.passes.ranks import HIGHEST
 
 composites = decomposing(lambda prim: prim not in KERNELS and prim is not ops.middle_pairs)
 """Run before layout is chosen."""
@@ -48,22 +49,50 @@ def scatter(site: Site) -> Value | None:
     indices, rows = ops.cast(indices, INT32), x.shape[0]
     if updates.shape[0] == 0:
         return x
+    if x.rank > HIGHEST:
+        flat, changes = (ops.reshape(y, (y.shape[0], sizes.product(x.shape[1:]))) for y in (x, updates))
+        return ops.reshape(ops.scatter(flat, indices, changes, reduction), x.shape)
     if reduction == "none" and indices.shape == (1,):
         corner = ops.concat([indices, b.constant([0] * (x.rank - 1), INT32)], 0)
         return builtin("DYNAMIC_UPDATE_SLICE", [x, updates, corner], x.type)[0]
     if reduction == "none":
         # Finding each row's last update first is exact for repeated indices, infinities and all types.
         numbers = b.iota(updates.shape[0], INT32) + rows
-        (last,) = builtin("UNSORTED_SEGMENT_MAX", [numbers, indices, b.sizes(rows, INT32)], Type(INT32, (rows,)))
+        last = _segments("MAX", numbers, indices, rows)
         return ops.gather(ops.concat([x, updates], 0), ops.maximum(last, b.iota(rows, INT32)))
     if x.dtype.itemsize == 1:
         return ops.cast(ops.scatter(ops.cast(x, INT32), indices, ops.cast(updates, INT32), reduction), x.dtype)
     if reduction == "add":
         return x + builtin("SCATTER_ND", [indices[:, None], updates, b.sizes(x.shape, INT32)], x.type)[0]
-    if x.dtype not in (FLOAT, INT32):
-        raise UnsupportedError(f"LiteRT cannot scatter {x.dtype} with '{reduction}'. Cast to int32 in the model.")
+    if x.dtype == INT64 and reduction == "mul":
+        return _multiplied_in_rounds(x, indices, updates)
     code, combine = _SEGMENTS[reduction]
-    return combine(x, builtin(f"UNSORTED_SEGMENT_{code}", [updates, indices, b.sizes(rows, INT32)], x.type)[0])
+    if x.dtype != INT64:
+        return combine(x, _segments(code, updates, indices, rows))
+    # The high halves decide, and the low halves break ties. Rows with no update end as the type's own extreme.
+    low, high = integers.halves(updates)
+    best = _segments(code, high, indices, rows)
+    loser = ops.lowest(INT32) if reduction == "max" else ops.highest(INT32)
+    low = ops.select(ops.equal(high, ops.gather(best, indices)), ops.bitwise_xor(low, ops.lowest(INT32)), loser)
+    return combine(x, ops.cast(best, INT64) * 2**32 + (ops.cast(_segments(code, low, indices, rows), INT64) + 2**31))
+
+
+def _segments(code: str, updates: Value, indices: Value, rows: Dim) -> Value:
+    kind = Type(updates.dtype, (rows, *updates.shape[1:]))
+    return builtin(f"UNSORTED_SEGMENT_{code}", [updates, indices, updates.builder.sizes(rows, INT32)], kind)[0]
+
+
+def _multiplied_in_rounds(x: Value, indices: Value, updates: Value) -> Value:
+    """Each round takes one of the updates that are left for each row."""
+    b = x.builder
+    factors = ops.pad_axis(updates, 0, 1, 0, 1)
+
+    def one_round(product: Value, left: Value) -> list[Value]:
+        taken = ops.maximum(_segments("MAX", left, indices, x.shape[0]), 0)
+        left = ops.select(ops.equal(left, ops.gather(taken, indices)), 0, left)
+        return [ops.reduce_max(left, 0) > 0, product * ops.gather(factors, taken), left]
+
+    return ops.loop(b.constant(True), [x, b.iota(indices.shape[0], INT32) + 1], one_round)[0]
 
 
 @rules.on(ops.pad)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runner.compiler.backends.litert.builtin import builtin
+from runner.compiler.backends.litert.builtin import builtin, stretch
 from runner.compiler.backends.litert.legalize import integers
 from runner.compiler.ir import BOOL, FLOAT, INT32, INT64, DType, Primitive, Value, ops, sizes
 from runner.compiler.ir.rewrite import Result, Rules, Site
@@ -23,19 +23,22 @@ _ORDERING = (ops.less, ops.less_equal, ops.maximum, ops.minimum, ops.reduce_max,
 
 _KERNEL_TYPES: dict[Primitive, Sequence[DType]] = {
     **dict.fromkeys(
-        [ops.add, ops.sub, ops.mul, ops.neg, ops.mod, ops.reduce_sum, ops.reduce_prod, ops.cumsum], _NUMBERS
+        [ops.add, ops.sub, ops.mul, stretch, ops.neg, ops.mod, ops.reduce_sum, ops.reduce_prod, ops.cumsum], _NUMBERS
     ),
     **dict.fromkeys(_ORDERING, _NUMBERS),
     **dict.fromkeys([ops.equal, ops.reduce_max, ops.reduce_min], (*_NUMBERS, BOOL)),
     **dict.fromkeys([ops.div, ops.floor_div, ops.absolute, ops.sign, ops.argmax], (FLOAT, INT32)),
     **dict.fromkeys([ops.bitwise_xor, ops.shift_right], (INT32,)),
     **dict.fromkeys([ops.logical_and, ops.logical_or, ops.logical_not, ops.nonzero], (BOOL,)),
-    **dict.fromkeys([ops.reshape, ops.transpose, ops.broadcast, ops.strided_slice, ops.concat, ops.gather], _STORED),
+    **dict.fromkeys([ops.reshape, ops.transpose, ops.strided_slice, ops.concat, ops.gather], _STORED),
     **dict.fromkeys([ops.select, ops.scatter], _STORED),
     ops.pad: _NUMBERS,
 }
 """Other arithmetic takes only float32."""
-_ANY_TYPE = (ops.cast, ops.bitcast, ops.to_size, ops.vary_rank, ops.cond, ops.loop, ops.dequantize, builtin)
+_ANY_TYPE = (
+    *(ops.cast, ops.bitcast, ops.broadcast, ops.to_size, ops.vary_rank),
+    *(ops.cond, ops.loop, ops.dequantize, builtin),
+)
 
 
 def _wider(dtype: DType) -> DType:

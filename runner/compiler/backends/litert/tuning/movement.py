@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from runner.compiler.backends.litert.builtin import builtin, stretch
-from runner.compiler.ir import FLOAT, INT32, Dim, Type, Value, ops, sizes
+from runner.compiler.ir import BOOL, FLOAT, INT32, INT64, Dim, Type, Value, ops, sizes
 from runner.compiler.ir.primitive import inverse, permute
 from runner.compiler.ir.rewrite import Result, Rules, Site
 from runner.compiler.passes.ranks import HIGHEST
@@ -33,10 +33,12 @@ def _filled(x: Value, shape: tuple[Dim, ...]) -> Value:
 def broadcast_by_copies(site: Site) -> Value | None:
     """BROADCAST_TO is slow as well: it copies element by element."""
     (x,), shape = site.inputs, site.attrs["shape"]
-    if not _is_delegated(x):
+    is_whole = x.dtype in (INT32, INT64, BOOL) and x.rank <= HIGHEST and site.node.output.typical_size >= _SMALL
+    if not is_whole and not _is_delegated(x):
         return None
     if x.size == 1:
         return _filled(x, shape)
+    x = ops.cast(x, INT32) if x.dtype == BOOL else x
     for axis in reversed(range(x.rank)):
         if x.shape[axis] == (times := shape[axis]):
             continue
@@ -45,9 +47,19 @@ def broadcast_by_copies(site: Site) -> Value | None:
             continue
         line = ops.replaced((1,) * x.rank, axis, times)
         stored = isinstance(times, int) and times <= _MOST_ONES
-        ones = x.builder.constant(np.ones(line, FLOAT)) if stored else _filled(x.builder.constant(1, FLOAT), line)
+        ones = x.builder.constant(np.ones(line, x.dtype)) if stored else _filled(x.builder.constant(1, x.dtype), line)
         x = stretch.emit(x, ones)
-    return x
+    return ops.cast(x, site.node.output.dtype)
+
+
+@rules.on(ops.logical_and, ops.logical_or)
+def outer_logic_in_integers(site: Site) -> Value | None:
+    """The logical kernels broadcast element by element, and the arithmetic ones row by row."""
+    result = site.node.output
+    if result.typical_size < _SMALL or any(x.shape == result.shape for x in site.inputs):
+        return None
+    combine = ops.mul if site.prim is ops.logical_and else ops.add
+    return ops.cast(combine(*(ops.cast(x, INT32) for x in site.inputs)), BOOL)
 
 
 @rules.on(ops.concat)
