@@ -16,10 +16,11 @@ test_operators = matches_onnxruntime(
         *(Case("ScatterND", EXTREMES, ROWS, WIDE, reduction=reduction) for reduction in ("max", "min")),
         Case("ScatterND", whole(7, 3), ROWS, whole(40, 3, low=1, high=9), reduction="mul"),
         Case("ScatterND", EXTREMES.astype(np.uint64), ROWS, WIDE.astype(np.uint64), reduction="max"),
-        Case("ScatterND", whole(3, *[2] * 8), [[1]], whole(1, *[2] * 8)),
+        Case("ScatterND", whole(3, *[2] * 8), np.array([[1]]), whole(1, *[2] * 8)),
         *(Case(operator, WIDE, WIDE[0]) for operator in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")),
         *(Case("BitwiseAnd", WIDE, mask) for mask in (0, 255, 254, 2**40 - 1, 2**63 - 1, -1)),
         Case("Expand", WIDE[:, None].astype(np.uint64), [40, 7, 3]),
+        Case("ReduceMean", whole(4, 9, low=2**29, high=2**30, dtype=np.int32), [1]),
         Case("Compress", WIDE.astype(np.uint64), np.array([True, False, True]), axis=1),
     ]
 )
@@ -46,3 +47,10 @@ def test_an_output_that_is_reshaped_to_nothing_can_be_read():
     rest = net.op("Slice", x, [1], [99], [1])
     y = net.op("Unsqueeze", net.op("Neg", rest), [1])
     check(net.model(y), [net.feed, {x: whole(2, 1)}])
+
+
+def test_an_empty_output_of_a_loop_can_be_read():
+    net = Net()
+    kinds = [(np.int64, []), (bool, []), (np.int64, [0, 3])]
+    body = net.subgraph(lambda trip, go, x: [net.op("Less", trip, 5), net.op("Neg", x)], kinds)
+    net.check(net.op("Loop", net.input(2), True, net.input(whole(0, 3)), body=body))

@@ -17,7 +17,7 @@ _IN_PLACE = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "DYNAMIC_UPDA
 _SIZED_BY = {
     **dict.fromkeys(["SLICE", "STRIDED_SLICE", "RESHAPE", "BROADCAST_TO", "PAD", "PADV2", "TOPK_V2"], slice(1, None)),
     "FILL": slice(1),
-    "RANGE": slice(None),
+    **dict.fromkeys(["RANGE", "IF", "WHILE"], slice(None)),
 }
 """The operands whose contents decide an operator's shape."""
 
