@@ -97,6 +97,7 @@ class Reference:
         self._silencers: Controls = ()
         self._numbers = itertools.count()
         self._sessions = contextlib.ExitStack()
+        self._optimizes = True
         try:
             self._session = self.open(source.model)
             self._original = self._open_original()
@@ -116,8 +117,10 @@ class Reference:
 
     def open(self, model: Path | bytes) -> Session:
         """Load the source or a changed copy of it, until this reference is closed."""
-        settings = Settings(weights_folder=self.source.folder.absolute())
-        return self._sessions.enter_context(Session("onnx", model, settings))
+        return self._sessions.enter_context(Session("onnx", model, self._settings(self._optimizes)))
+
+    def _settings(self, optimize: bool) -> Settings:
+        return Settings(optimize=optimize, weights_folder=self.source.folder.absolute())
 
     def _open_original(self) -> Session | None:
         return self._sessions.enter_context(Session(*self.source.original)) if self.source.original else None
@@ -127,6 +130,21 @@ class Reference:
         if not (self._original or self._session).alive:
             self._session, self._original = self.open(self.source.model), self._open_original()
         return self._original or self._session
+
+    def _runs_only_unoptimized(self, feeds: Iterable[Tensors]) -> bool:
+        """onnxruntime's optimizer breaks some valid models. If so, it stays off from here on."""
+        if self._original or not self._optimizes:
+            return False
+        runs = False
+        with contextlib.suppress(RuntimeFailure), Session("onnx", self.source.model, self._settings(False)) as plain:
+            for feed in feeds:
+                with contextlib.suppress(RuntimeFailure):
+                    runs = runs or bool(self.run(feed, plain))
+        if runs:
+            self._optimizes = False
+            self._session = self.open(self.source.model)
+            self.notes["onnxruntime runs the source only with its optimizer off."] = None
+        return runs
 
     def run(self, feed: Tensors, session: Session | None = None) -> Tensors:
         values = (session or self._running()).run([feed[name] for name in self.input_names], RUN_LIMIT_SECONDS)
@@ -144,10 +162,15 @@ class Reference:
             return
         for sample in self.samples:
             if sizes in (None, sizes_of(sample.feed)):
-                try:
-                    yield self._answer(sample)
-                except RuntimeFailure as failure:
-                    raise ModelError(f"The source itself does not run on {sample.name}. {failure}") from None
+                yield self._real_case(sample)
+
+    def _real_case(self, sample: Sample) -> Case:
+        try:
+            return self._answer(sample)
+        except RuntimeFailure as failure:
+            if self._runs_only_unoptimized([sample.feed]):
+                return self._real_case(sample)
+            raise ModelError(f"The source itself does not run on {sample.name}. {failure}") from None
 
     def refitted_cases(self, sizes: Sizes, count: int) -> Iterator[Case]:
         """The user's first samples, brought to these sizes, as far as the source runs on them."""
@@ -243,6 +266,8 @@ class Reference:
             poor = poor or case
         if poor:
             return poor
+        if self._runs_only_unoptimized(self._generator.feed(sizes, 0, style) for style in STYLES[:USUAL_STYLES]):
+            return self._usable_case(sizes, turn)
         raise ModelError(
             f"The source does not run on generated inputs of {show_all(sizes)}, so nothing was validated. "
             f"{failures[0]} {ADVICE}."

@@ -264,3 +264,16 @@ def test_labels_give_the_tasks_figures_and_can_be_required(run):
 def test_a_requirement_that_cannot_be_measured_is_refused(run, require, message):
     with pytest.raises(UsageError, match=message):
         run(TWO_OUTPUTS, require=require)
+
+
+@pytest.mark.parametrize("has_data", [False, True])
+def test_a_source_that_onnxruntimes_optimizer_breaks_is_still_the_reference(tmp_path, has_data):
+    text = """net (float[1, 6, 7, 2] x) => (float[1, 5, 5, 2] y) {
+        planes = Transpose<perm = [0, 3, 1, 2]>(x)
+        resized = Resize<mode = "cubic">(planes, , , size)
+        y = Transpose<perm = [0, 2, 3, 1]>(resized)
+    }"""
+    np.savez(tmp_path / "data.npz", x=normal(3, 6, 7, 2))
+    options = ConvertOptions(validation=Validation(data=Data(tmp_path / "data.npz") if has_data else None))
+    result = convert(save(tmp_path / "net.onnx", text, size=[1, 2, 5, 5]), tmp_path, options)
+    assert result.status == "passed", result.error

@@ -31,6 +31,7 @@ class OnnxRuntime:
             options.add_session_config_entry(key, str(settings.weights_folder))
         if not settings.optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.enable_mem_reuse = False
         if settings.profile:
             self._profiles = tempfile.TemporaryDirectory()
             options.enable_profiling, options.profile_file_prefix = True, f"{self._profiles.name}/profile"

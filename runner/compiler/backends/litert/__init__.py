@@ -16,7 +16,7 @@ from runner.compiler.backends.litert.tuning import attention, lines, movement, r
 from runner.compiler.ir import Graph
 from runner.compiler.ir.collection import collector_paused
 from runner.compiler.ir.rewrite import Rules, rewrite, rewrite_fully
-from runner.compiler.passes import plane_windows, quantized_weights, ranks
+from runner.compiler.passes import extremes, plane_windows, quantized_weights, ranks
 from runner.compiler.passes.layout import choose_layout
 from runner.compiler.passes.partial_results import compute_only_what_is_read
 from runner.compiler.program import MAIN_SIGNATURE
@@ -32,7 +32,7 @@ _LEGAL = Rules(types.rules, _TUNING, operations.rules, _BEFORE_LAYOUT, plane_win
 
 def laid_out(graph: Graph) -> Graph:
     """The graph in the primitives and the layout that LiteRT will run."""
-    graph = compute_only_what_is_read(rewrite(graph, resizing.rules))
+    graph = compute_only_what_is_read(rewrite(graph, Rules(extremes.rules, resizing.rules)))
     return rewrite(choose_layout(rewrite_fully(graph, _BEFORE_LAYOUT)), _AFTER_LAYOUT)
 
 

@@ -6,8 +6,8 @@ from functools import partial
 
 from runner.compiler.backends.tensorflow.tracer import KERNELS
 from runner.compiler.ir import FLOAT, DType, Graph, Primitive, Value, ops
-from runner.compiler.ir.rewrite import Result, Rules, Site, decomposing, rewrite_fully
-from runner.compiler.passes import operand_limits, plane_windows, portability, ranks
+from runner.compiler.ir.rewrite import Result, Rules, Site, decomposing, rewrite, rewrite_fully
+from runner.compiler.passes import extremes, operand_limits, plane_windows, portability, ranks
 from runner.compiler.passes.layout import choose_layout
 
 rules = Rules()
@@ -61,6 +61,6 @@ def depthwise_with_one_stride(site: Site) -> Value | None:
 
 def legalized(graph: Graph) -> Graph:
     opened = Rules(decomposing(lambda prim: prim not in KERNELS), portability.rules, plane_windows.shaping)
-    graph = choose_layout(rewrite_fully(graph, opened))
+    graph = choose_layout(rewrite_fully(rewrite(graph, extremes.only_in_float32), opened))
     windows = Rules(plane_windows.planes, plane_windows.padding)
     return rewrite_fully(graph, Rules(opened, portability.widening(_lacks_kernel), rules, windows, ranks.rules))

@@ -1,0 +1,72 @@
+"""Constants beyond float32's normal range, such as an epsilon of 1e-45 or a float64 mask.
+
+LiteRT and TensorFlow would take the small ones for zero and the large ones for infinity, and 0 / 0 or 0 * inf would
+follow. The nearest normal number does their job. The rules need one sweep, before any other has touched the constants.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from runner.compiler.ir import FLOAT, Value, ops
+from runner.compiler.ir.rewrite import Result, Rules, Site
+
+rules, only_in_float32 = Rules(), Rules()
+"""The second is for a target that really computes in float64."""
+
+_LEAST, _MOST = float(np.finfo(FLOAT).smallest_normal), float(np.finfo(FLOAT).max)
+_WITH_EPSILON = (ops.add, ops.sub, ops.maximum, ops.minimum, ops.less, ops.less_equal, ops.equal, ops.select)
+
+
+def _normal(number: float) -> float:
+    if number == 0 or not math.isfinite(number):
+        return number
+    return math.copysign(min(max(abs(number), _LEAST), _MOST), number)
+
+
+def _is_extreme(number: object) -> bool:
+    return isinstance(number, float) and (0 < abs(number) < _LEAST or _MOST < abs(number) < math.inf)
+
+
+@rules.on(*_WITH_EPSILON, ops.mul)
+def nearest_operand(site: Site) -> Result:
+    """A factor that vanishes is left, since its products would too."""
+    inputs = [
+        site.builder.constant(np.full(x.data.shape, _normal(x.scalar), x.dtype))
+        if x.data is not None and _is_extreme(x.scalar) and (site.prim is not ops.mul or abs(x.scalar) > 1)
+        else x
+        for x in site.inputs
+    ]
+    return None if tuple(inputs) == site.inputs else site.again(*inputs)
+
+
+@rules.on(ops.layer_norm)
+def nearest_epsilon(site: Site) -> Result:
+    epsilon = site.attrs["epsilon"]
+    return site.again(*site.inputs, epsilon=_normal(epsilon)) if _is_extreme(epsilon) else None
+
+
+@rules.on(ops.clip)
+def nearest_bounds(site: Site) -> Value | None:
+    bounds = site.attrs["low"], site.attrs["high"]
+    return ops.clip(site.inputs[0], *map(_normal, bounds)) if any(map(_is_extreme, bounds)) else None
+
+
+@rules.on(ops.log)
+def log_of_epsilon(site: Site) -> Value | None:
+    """Only a logarithm shows how small the epsilon really was."""
+    before, (x,) = site.node.inputs[0], site.inputs
+    while node := before.made_by(ops.add, ops.maximum, ops.minimum, ops.clip, ops.reshape, ops.transpose, ops.cast):
+        for number in (node.attrs.get("low"), *(operand.scalar for operand in node.inputs)):
+            if isinstance(number, float) and 0 < number < _LEAST:
+                return ops.select(ops.equal(x, _LEAST), math.log(number), ops.log(x))
+        before = min(node.inputs, key=lambda operand: operand.data is not None)
+    return None
+
+
+@only_in_float32.on(*{prim for prims, _ in rules.entries for prim in prims})
+def _in_float32(site: Site) -> Result:
+    (rule,) = rules.matching(site.prim)
+    return rule(site) if site.inputs[-1].dtype == FLOAT else None
