@@ -25,7 +25,7 @@ def test_a_manifest_stays_in_the_workspace_without_a_checkout(tmp_path, monkeypa
     inputs = {"COMMAND": "plan", "MANIFESTS": "m.yaml", "CACHE": "false", "COMMENT": "false", "RELEASE": "false"}
     environment = {f"INPUT_{name}": value for name, value in inputs.items()}
     environment |= {"GITHUB_WORKSPACE": str(workspace), "GITHUB_OUTPUT": str(tmp_path / "outputs")}
-    environment["GITHUB_REPOSITORY"] = "owner/zoo"
+    environment |= {"GITHUB_REPOSITORY": "owner/zoo", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
     done = CliRunner().invoke(main, ["action", "run"], env=environment, catch_exceptions=False)
     assert done.exit_code == 2
     assert "leads outside" in done.output
