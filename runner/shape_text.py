@@ -6,7 +6,7 @@ MAX_SIZE = 2**31 - 1
 """LiteRT keeps sizes in 32 bits."""
 MAX_LINE = 1024
 _LETTERED = re.compile(r"[A-Z](x[A-Z])+|[nbcdhwt](x[nbcdhwt])+")
-"""Such as the `HxW` of `1x3xHxW`."""
+"""Such as the `HxW` of `1x3xHxW`. Between commas, that is the name of one flattened axis."""
 
 
 def parse_size(written: object) -> int | str:
@@ -30,8 +30,9 @@ def parse_shape(written: object) -> tuple[int | str, ...]:
         text = written.strip().strip("()[]").strip().removesuffix(",")
         # An x parts sizes only beside a digit, so that `max_length` stays a name.
         parts = r"," if "," in text else r"\s*[*\u00d7]\s*|\s+[xX]\s+|(?<=\d)[xX]|[xX](?=\d)|\s+"
-        pieces = re.split(parts, text) if text else []
-        written = [size for piece in pieces for size in (piece[::2] if _LETTERED.fullmatch(piece) else [piece])]
+        written = re.split(parts, text) if text else []
+        if re.fullmatch(r"\w+", text):
+            written = [size for piece in written for size in (piece[::2] if _LETTERED.fullmatch(piece) else [piece])]
     if not isinstance(written, list | tuple):
         raise ValueError("expected a list of sizes, such as [1, 3, 224, 224]")
     return tuple(map(parse_size, written))

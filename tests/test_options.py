@@ -41,7 +41,7 @@ def test_another_kind_of_value_is_named(call, message):
         ("1x3xHxW", (1, 3, "H", "W")),
         ("nxcxhxw", (*"nchw",)),
         ("1xmax_length", (1, "max_length")),
-        ("1,exp", (1, "exp")),
+        ("1, 64, HxW", (1, 64, "HxW")),
     ],
 )
 def test_an_x_parts_letters_but_not_words(text, shape):
