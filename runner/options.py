@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from numbers import Integral
 from pathlib import Path
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
 from runner.errors import UsageError
@@ -48,8 +49,10 @@ class _Settings:
             value, origin = getattr(self, slot.name), get_origin(slot.type)
             if origin is Sequence and isinstance(value, str):
                 object.__setattr__(self, slot.name, (value,))
+            if value is None and NoneType in get_args(slot.type):
+                continue
             for kind in filter(is_dataclass, (slot.type, *get_args(slot.type))):
-                for item in value.values() if origin is Mapping else () if value is None and origin else [value]:
+                for item in value.values() if origin is Mapping else [value]:
                     expect(item, kind, slot.name)
 
 
@@ -77,6 +80,11 @@ class Dimension:
         if self.maximum is not None and size > self.maximum:
             return f"{size} is above the maximum, {self.maximum}"
         return f"{size} is not a multiple of {self.multiple_of}" if size % self.multiple_of else None
+
+    def nearest(self, size: int) -> int:
+        """The next size up that the bounds and the step allow, or else the largest."""
+        steps = -(-max(size, self.minimum or 0) // self.multiple_of)
+        return self.multiple_of * (steps if self.maximum is None else min(steps, self.maximum // self.multiple_of))
 
     def problem(self) -> str | None:
         """Why these facts cannot all hold."""

@@ -48,8 +48,8 @@ def convert(
     start = time.perf_counter()
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"`source` takes a file's path, not {type(source).__name__}. Save the model first.")
-    expect(options or ConvertOptions(), ConvertOptions, "options")
-    path, folder, options = existing_file(main_file(Path(source))), Path(out), options or ConvertOptions()
+    expect(options := options or ConvertOptions(), ConvertOptions, "options")
+    path, folder = existing_file(main_file(Path(source))), Path(out)
     result = ModelResult(name or default_name(path), "failed", source=SourceInfo(path.name, bytes=path.stat().st_size))
     if problem := options.shapes.problem():
         raise UsageError(f"In {problem}.")

@@ -75,9 +75,8 @@ class Variants:
                 self.held_out = _unseen(job, validation.data, seen)
             feeds = Feeds(Part(samples, seen))
             _check_values(samples, data.path)
-            # On the command line, the same image settings serve validation's data.
-            if not (samples.are_images or (validation.data and job.samples(validation.data).are_images)):
-                _refuse_image_settings(data)
+            if not samples.are_images:
+                _refuse_image_settings(job, data)
         self._quantizer = Quantizer(job.program, settings, feeds, _progress)
 
     def write(self, path: Path, result: ArtifactResult) -> None:
@@ -138,9 +137,11 @@ def _held_out(count: int, path: Path) -> frozenset[int]:
     return frozenset(range(min(HELD_OUT, count) - 1, count, HELD_OUT))
 
 
-def _refuse_image_settings(data: Data) -> None:
+def _refuse_image_settings(job: Job, data: Data) -> None:
     """Ranges from values that were meant to be normalised would clip real inputs, and validation could not tell."""
-    if any(data.mean) or set(data.std) != {1} or data.channel_order != "rgb":
+    has_settings = any(data.mean) or set(data.std) != {1} or data.channel_order != "rgb"
+    # On the command line, the same image settings serve validation's data.
+    if has_settings and not ((other := job.options.validation.data) and job.samples(other).are_images):
         raise UsageError(
             f"{data.path} holds arrays, but the mean, std and channel order apply only to images. "
             "Save the values as the ONNX model takes them, and leave those settings out."

@@ -82,9 +82,7 @@ def allowed_sizes(inputs: list[TensorInfo], shapes: Shapes) -> Sizes:
     """The usual guess at each open size, moved to the nearest that its bounds and its step allow."""
 
     def allowed(size: int | str, guess: int) -> int:
-        known = shapes.dimensions.get(size, Dimension()) if isinstance(size, str) else Dimension()
-        steps = math.ceil(max(guess, known.minimum or 0) / known.multiple_of)
-        return known.multiple_of * (steps if known.maximum is None else min(steps, known.maximum // known.multiple_of))
+        return shapes.dimensions.get(size, Dimension()).nearest(guess) if isinstance(size, str) else guess
 
     guesses = guessed_sizes(inputs)
     return {info.name: tuple(map(allowed, info.shape, guesses[info.name])) for info in inputs}

@@ -123,7 +123,7 @@ def _options(
         gpu=bool(request["optimization_for_gpu_delegate"]),
         validation=Validation(not request["no_validate"], samples=request["eval_num_samples"] or Validation.samples),
     )
-    return options, samples, [*batch_notes(model, request, shapes), *layout_notes(model, request)]
+    return options, samples, [*batch_notes(model, request), *layout_notes(model, request)]
 
 
 def _story(result: ModelResult, shapes: Shapes, out: Path | None) -> list[str]:

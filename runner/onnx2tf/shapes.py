@@ -52,10 +52,10 @@ def requested_shapes(model: EditableModel, request: Request, overwritten: Shapes
     return Shapes(inputs, dimensions)
 
 
-def batch_notes(model: EditableModel, request: Request, shapes: Shapes) -> list[str]:
+def batch_notes(model: EditableModel, request: Request) -> list[str]:
     """Says so if `-b` left no input with that batch size."""
     size = request["batch_size"]
-    firsts = [first for info in model.inputs for first in shapes.inputs.get(info.name, declared_shape(info) or [])[:1]]
+    firsts = [first for shape in model.shapes_of_inputs().values() for first in shape[:1]]
     if not size or size in firsts:
         return []
     return ["-b changed nothing, since it only fixes a first axis that is open. -ois replaces a fixed one."]

@@ -85,7 +85,7 @@ def check_open_sizes(done: "Check") -> int:
     reference = done.reference
     check = Check(reference, done.artifact, without_task_metrics(done.bar), Scores(None, {}))
     for sizes in reference.source.sizes:
-        if sizes not in done.sizes:
+        if sizes not in done.usual_sizes_seen:
             check.run(reference.refitted_cases(sizes, 1))
     return check.samples
 
@@ -137,7 +137,7 @@ class Check:
     variant: str = "float32"
     samples: int = 0
     first_feed: Tensors = field(default_factory=dict)
-    sizes: list[Sizes] = field(default_factory=list)
+    usual_sizes_seen: list[Sizes] = field(default_factory=list)
     random_outputs: set[str] = field(default_factory=set)
     _evidence: Evidence = field(default_factory=Evidence)
     _differences: defaultdict[str, list[Difference]] = field(default_factory=lambda: defaultdict(list))
@@ -154,8 +154,8 @@ class Check:
         got = self._outputs(case)
         self.samples += 1
         self.first_feed = self.first_feed or case.sample.feed
-        if (sizes := sizes_of(case.sample.feed)) not in self.sizes:
-            self.sizes.append(sizes)
+        if (sizes := sizes_of(case.sample.feed)) in self.reference.source.sizes and sizes not in self.usual_sizes_seen:
+            self.usual_sizes_seen.append(sizes)
         if case.random - self.random_outputs:
             self._compare_distributions(case)
         differences = {

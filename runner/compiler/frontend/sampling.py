@@ -34,8 +34,7 @@ class SizeSearch(Demands):
 
     def _nearest(self, name: str, length: int) -> int:
         facts = self.facts[name]
-        step = facts.multiple_of
-        return min(-(-max(length, facts.minimum or 0) // step), (facts.maximum or sizes.LARGEST) // step) * step
+        return min(facts.nearest(length), sizes.LARGEST // facts.multiple_of * facts.multiple_of)
 
     def _improve(self, sample: Sample, free: Sequence[str]) -> Sample:
         """Move one dimension at a time, for as long as that helps. Likely lengths come first, since they are few."""

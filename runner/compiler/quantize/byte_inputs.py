@@ -12,10 +12,10 @@ def requantize_bytes(subgraph: Subgraph) -> None:
     for x in subgraph.inputs:
         if x.dtype.name not in ("uint8", "int8") or x.quantization is not None:
             continue
-        moved, readers = [x], _readers(subgraph, x)
+        moved, readers = [x], _value_readers(subgraph, x)
         while len(readers) == 1 and readers[0].code in ("TRANSPOSE", "RESHAPE"):
             moved.append(readers[0].outputs[0])
-            readers = _readers(subgraph, moved[-1])
+            readers = _value_readers(subgraph, moved[-1])
         if [op.code for op in readers] != ["CAST"] or readers[0].outputs[0].dtype.kind != "f":
             continue
         for tensor in moved:
@@ -26,6 +26,5 @@ def requantize_bytes(subgraph: Subgraph) -> None:
     subgraph.operators = without_unused(subgraph.operators, subgraph.outputs)
 
 
-def _readers(subgraph: Subgraph, tensor: Tensor) -> list[Operator]:
-    """The operators that read its values."""
-    return [op for op in subgraph.operators if tensor in op.inputs and op.code != "SHAPE"]
+def _value_readers(subgraph: Subgraph, tensor: Tensor) -> list[Operator]:
+    return [op for op in subgraph.readers(tensor) if op.code != "SHAPE"]

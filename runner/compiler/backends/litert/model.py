@@ -44,6 +44,9 @@ class Subgraph:
     outputs: list[Tensor] = field(default_factory=list)
     operators: list[Operator] = field(default_factory=list)
 
+    def readers(self, tensor: Tensor) -> list[Operator]:
+        return [op for op in self.operators if tensor in op.inputs]
+
 
 @dataclass
 class Model:

@@ -10,7 +10,7 @@ import numpy as np
 from runner.compiler.frontend.lowering import Context
 from runner.compiler.frontend.operands import constant, integers
 from runner.compiler.frontend.registry import lowers
-from runner.compiler.ir import BOOL, INT32, INT64, Value, ops, sizes
+from runner.compiler.ir import BOOL, INT32, Value, ops
 
 Axes = tuple[int, ...]
 Reducer = Callable[[Value, Axes], Value]
@@ -21,11 +21,7 @@ def _in_floats(reducer: Reducer) -> Reducer:
 
 
 def _mean(x: Value, axes: Axes) -> Value:
-    if x.is_float:
-        return ops.reduce_mean(x, axes)
-    # The mean fits the type where the sum may not.
-    total = ops.reduce_sum(ops.cast(x, INT64) if x.dtype.itemsize < 8 else x, axes)
-    return ops.cast(total / sizes.maximum(sizes.product(x.shape[axis] for axis in axes), 1), x.dtype)
+    return ops.reduce_mean(x, axes) if x.is_float else ops.reduce_mean.decompose(x, axes=axes)
 
 
 def _log_sum_exp(x: Value, axes: Axes) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runner.compiler.ir import sizes
 from runner.compiler.ir.graph import BOOL, Array, Graph, GraphError, Node, Type, Value
@@ -12,9 +12,6 @@ from runner.compiler.ir.ops import elementwise, indexing, movement, products
 from runner.compiler.ir.primitive import Primitive
 from runner.compiler.ir.sizes import Dim, Symbol
 from runner.errors import UnsupportedError
-
-if TYPE_CHECKING:
-    pass
 
 Body = Callable[..., Sequence[Value]]
 Run = Callable[..., list[Array]]

@@ -57,6 +57,7 @@ class _Mean(Reduce):
         return x.mean(axes, keepdims=True) if x.size else x.sum(axes, keepdims=True)
 
     def decompose(self, x: Value, *, axes: tuple[int, ...]) -> Value:
+        # The mean fits the type where the sum may not.
         total = reduce_sum(x if x.dtype.kind == "f" or x.dtype.itemsize == 8 else elementwise.cast(x, INT64), axes)
         return elementwise.cast(total / sizes.maximum(sizes.product(x.shape[axis] for axis in axes), 1), x.dtype)
 

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from runner.compiler.backends.litert.integer.fusion import as_unsigned, on_grid_of, without_unused
-from runner.compiler.backends.litert.model import Operator, Subgraph, Tensor
+from runner.compiler.backends.litert.model import Operator, Subgraph
 from runner.compiler.ir import FLOAT
-
-
-def _readers(subgraph: Subgraph, tensor: Tensor) -> list[Operator]:
-    return [op for op in subgraph.operators if tensor in op.inputs]
 
 
 def take_integers(subgraph: Subgraph, unsigned: bool) -> None:
     """Drop the QUANTIZE after each float input."""
     for place, x in enumerate(subgraph.inputs):
-        readers = _readers(subgraph, x)
+        readers = subgraph.readers(x)
         rounding = next((op for op in readers if op.code == "QUANTIZE"), None)
         if x.dtype != FLOAT or rounding is None:
             continue
@@ -23,7 +19,7 @@ def take_integers(subgraph: Subgraph, unsigned: bool) -> None:
         given.name = x.name
         for op in (op for op in readers if op.code == "SHAPE"):
             op.inputs = [steps]
-        others = [Operator("DEQUANTIZE", [steps], [x], {}, 2)] * (len(_readers(subgraph, x)) > 1)
+        others = [Operator("DEQUANTIZE", [steps], [x], {}, 2)] * (len(subgraph.readers(x)) > 1)
         signed = [Operator("QUANTIZE", [given], [steps], {})] * unsigned
         subgraph.operators = [*signed, *others, *(op for op in subgraph.operators if op is not rounding)]
 
